@@ -1,0 +1,101 @@
+//! The audit log's format. These doc comments become `schemas/audit.schema.json`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::sandbox::Level;
+
+pub const AUDIT_VERSION: u32 = 1;
+
+/// One line of the audit log.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "event")]
+#[schemars(title = "shellfence audit record")]
+pub enum Record {
+    #[serde(rename = "shell_execution_audit")]
+    Call(Box<CallRecord>),
+    #[serde(rename = "shell_network_audit")]
+    Network(NetworkRecord),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum ResultType {
+    /// The command ran to its end, whatever its exit code.
+    Success,
+    #[default]
+    Rejected,
+    Timeout,
+    OutputCap,
+    ProcessError,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ApprovalRecord {
+    /// The question went back to the client. The answer comes with a later call.
+    Asked,
+    Approved,
+    Declined,
+    /// The client cannot ask a person.
+    Unavailable,
+    Expired,
+}
+
+/// One call. It never holds output or input.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct CallRecord {
+    pub version: u32,
+    /// When the call arrived, in RFC 3339.
+    pub timestamp: String,
+    pub tool: String,
+    pub result_type: ResultType,
+    /// The whole call with its operators, redacted.
+    pub argv: Vec<String>,
+    pub directory: Option<String>,
+    pub redirections: Vec<String>,
+    /// The exit code, or minus the signal's number.
+    pub return_code: Option<i32>,
+    /// In seconds.
+    pub duration: f64,
+    pub stdin_bytes: u64,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+    /// In seconds.
+    pub timeout: Option<f64>,
+    pub output_limit: Option<u64>,
+    /// What decided the verdict.
+    pub rule: Option<String>,
+    pub policy_hash: String,
+    /// Null where there is no sandbox to be had, and calls are refused.
+    pub sandbox: Option<Level>,
+    /// The name and version that the client gave.
+    pub client: String,
+    /// The name of the HTTP token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<String>,
+    /// The command that the policy refused, redacted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What happened at the fence: limits reached, connections refused, protected names that appeared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// A connection that the proxy refused.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NetworkRecord {
+    pub version: u32,
+    pub timestamp: String,
+    pub host: String,
+    pub port: u16,
+    pub reason: String,
+}

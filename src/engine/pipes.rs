@@ -1,0 +1,105 @@
+//! The pipes between the server and a call's commands.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use bytes::Bytes;
+use rustix::buffer::spare_capacity;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::sync::mpsc;
+
+use super::Live;
+use super::secrets::Masker;
+use crate::sandbox::readiness;
+
+/// A pipe's usual size. A read that comes back this full shows a fast writer.
+const FULL_PIPE: usize = 64 << 10;
+const LARGE_READ: usize = 256 << 10;
+/// More than any pipe holds. Only a writer that was smuggled to another call could go past it.
+const FINAL_READS: usize = 64;
+
+pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+}
+
+/// Reads one of a call's two output streams.
+pub struct Drain {
+    stream: usize,
+    pipe: readiness::Watched<OwnedFd>,
+    buffer: Vec<u8>,
+    masker: Masker,
+    pub overflowed: bool,
+}
+
+impl Drain {
+    /// Also returns the end to write to.
+    pub fn new(stream: usize, masker: Masker) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        let pipe = readiness::watch(reader, Interest::READABLE)?;
+        Ok((Self { stream, pipe, buffer: Vec::with_capacity(FULL_PIPE), masker, overflowed: false }, writer))
+    }
+
+    /// Returns whether there may be more to read at once.
+    fn read(&mut self, live: &Live) -> bool {
+        self.buffer.clear();
+        let count = rustix::io::read(self.pipe.get_ref().as_fd(), spare_capacity(&mut self.buffer)).unwrap_or(0);
+        let filled = count == self.buffer.capacity();
+        if filled && count < LARGE_READ {
+            crate::sandbox::resize_pipe(self.pipe.get_ref().as_fd());
+            self.buffer.reserve_exact(LARGE_READ - count);
+        }
+        if count > 0 {
+            self.overflowed |= live.record(self.stream, &self.masker.mask(&self.buffer));
+        }
+        filled
+    }
+
+    /// Returns only when the output limit calls for a kill. Safe to cancel.
+    pub async fn until_overflow(&mut self, live: &Live) {
+        while !self.overflowed {
+            // Readiness is cleared first, so that a write during the read is not missed.
+            match self.pipe.readable().await {
+                Ok(mut ready) => ready.clear_ready(),
+                Err(_runtime_is_closing) => std::future::pending().await,
+            }
+            while self.read(live) && !self.overflowed {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Takes what is left, once every writer has ended.
+    pub fn finish(&mut self, live: &Live) {
+        let _ = (0..FINAL_READS).all(|_| self.read(live));
+        self.overflowed |= live.record(self.stream, &self.masker.mask(&[]));
+    }
+}
+
+/// Text on its way to a command's standard input.
+pub struct Feed {
+    pipe: tokio::net::unix::pipe::Sender,
+    first: Bytes,
+    more: Option<mpsc::Receiver<Bytes>>,
+}
+
+impl Feed {
+    /// Also returns the end to read from.
+    pub fn new(first: Bytes, more: Option<mpsc::Receiver<Bytes>>) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = pipe()?;
+        if first.len() > FULL_PIPE {
+            crate::sandbox::resize_pipe(writer.as_fd());
+        }
+        Ok((Self { pipe: tokio::net::unix::pipe::Sender::from_owned_fd(writer)?, first, more }, reader))
+    }
+
+    /// A command need not read its input, so a broken pipe just ends this.
+    pub async fn run(mut self) {
+        let mut next = Some(self.first);
+        while let Some(bytes) = next.take() {
+            if let (Ok(()), Some(more)) = (self.pipe.write_all(&bytes).await, &mut self.more) {
+                next = more.recv().await;
+            }
+        }
+    }
+}

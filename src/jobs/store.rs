@@ -1,0 +1,256 @@
+//! One job store: a SQLite database that several servers can share.
+//!
+//! Each server holds a lock on a file of its own for as long as it lives. A job without an ending is
+//! running while its runner's lock is held, and was cut short once it is not.
+
+use std::fs::{DirEntry, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Row, TransactionBehavior, params};
+
+use super::{Job, Owner, now_ms};
+use crate::engine::{Capture, Ending};
+
+pub const DATABASE: &str = "jobs.sqlite";
+const VERSION: i64 = 1;
+const COLUMNS: &str =
+    "id, command, created, ttl, poll_interval, reply_limit, ended, ending, stdout_total, stderr_total";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Database(#[from] rusqlite::Error),
+    #[error("{}", crate::text::cause(.0))]
+    Io(#[from] std::io::Error),
+    #[error("a job's record is damaged: {0}")]
+    Record(#[from] serde_json::Error),
+    #[error("it has format version {0}, which this release cannot read; upgrade shellfence")]
+    Version(i64),
+}
+
+type Result<T> = std::result::Result<T, StoreError>;
+
+/// Output that has yet to be stored, for one stream.
+#[derive(Debug, Default)]
+pub struct Unsaved {
+    pub runs: Vec<(u64, Vec<u8>)>,
+    pub total: u64,
+    /// Stored pieces that lie wholly in this range are no longer kept.
+    pub gap: (u64, u64),
+}
+
+#[derive(Debug)]
+pub struct Store {
+    database: Connection,
+    runners: PathBuf,
+    runner: String,
+    lock: Option<File>,
+}
+
+fn private_file(path: &Path) -> std::io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+}
+
+impl Store {
+    pub fn open(folder: &Path) -> Result<Self> {
+        crate::paths::create_private_dir(folder)?;
+        let folder = folder.canonicalize()?;
+        // Changing the journal mode does not wait for SQLite's locks, so servers take turns by another.
+        let turn = File::open(&folder)?;
+        turn.lock()?;
+        // SQLite gives its journal the mode of the database. Closing a file drops this process's locks on it,
+        // so one that exists is not touched.
+        if !folder.join(DATABASE).exists() {
+            private_file(&folder.join(DATABASE))?;
+        }
+        let flags =
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | OpenFlags::SQLITE_OPEN_NOFOLLOW;
+        let mut database = Connection::open_with_flags(folder.join(DATABASE), flags)?;
+        database.busy_timeout(Duration::from_secs(10))?;
+        match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => {
+                database.execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;")?;
+                let transaction = database.transaction()?;
+                transaction.execute_batch(include_str!("schema.sql"))?;
+                transaction.commit()?;
+            }
+            VERSION => {}
+            other => return Err(StoreError::Version(other)),
+        }
+        database.execute_batch(
+            "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8000000;",
+        )?;
+        Ok(Self { database, runners: folder.join("runners"), runner: crate::text::random_id(), lock: None })
+    }
+
+    /// `ending` is for a call that is stored only after it has ended.
+    pub fn create(&mut self, job: &Job, owner: &Owner, output: &[Unsaved; 2], ending: Option<&Ending>) -> Result<()> {
+        if self.lock.is_none() {
+            crate::paths::create_private_dir(&self.runners)?;
+            let lock = private_file(&self.runners.join(&self.runner))?;
+            lock.lock()?;
+            self.lock = Some(lock);
+            self.settle_lost()?;
+        }
+        let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let expired = "DELETE FROM jobs WHERE id IN (SELECT id FROM jobs WHERE expires <= ? LIMIT 64)";
+        transaction.prepare_cached(expired)?.execute([now_ms()])?;
+        let insert =
+            "INSERT INTO jobs (id, workspace, caller, command, runner, created, ttl, poll_interval, reply_limit)
+                      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let (workspace, reply_limit) =
+            (owner.workspace.as_os_str().as_bytes(), job.reply_limit.map(|limit| limit as i64));
+        let values = params![
+            job.id,
+            workspace,
+            owner.caller,
+            job.command,
+            self.runner,
+            job.created,
+            job.ttl,
+            job.poll_interval,
+            reply_limit
+        ];
+        transaction.prepare_cached(insert)?.execute(values)?;
+        write(&transaction, &job.id, output, ending)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn save(&mut self, id: &str, output: &[Unsaved; 2], ending: Option<&Ending>) -> Result<()> {
+        let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        write(&transaction, id, output, ending)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn request_stop(&self, id: &str) -> Result<()> {
+        Ok(self
+            .database
+            .execute("UPDATE jobs SET stop_requested = 1 WHERE id = ? AND ended IS NULL", [id])
+            .map(drop)?)
+    }
+
+    pub fn is_stop_requested(&self, id: &str) -> Result<bool> {
+        Ok(self
+            .database
+            .prepare_cached("SELECT stop_requested FROM jobs WHERE id = ?")?
+            .query_row([id], |row| row.get(0))?)
+    }
+
+    fn is_alive(&self, runner: &str) -> bool {
+        let may_exist = |error: std::io::Error| error.kind() != std::io::ErrorKind::NotFound;
+        runner == self.runner
+            || File::open(self.runners.join(runner)).map_or_else(may_exist, |file| file.try_lock_shared().is_err())
+    }
+
+    /// Gives an ending to every job whose server has gone.
+    fn settle_lost(&self) -> Result<()> {
+        let mut query = self.database.prepare_cached("SELECT DISTINCT runner FROM jobs WHERE ended IS NULL")?;
+        let runners: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
+        for runner in runners.iter().filter(|runner| !self.is_alive(runner)) {
+            let update =
+                "UPDATE jobs SET ended = ?1, expires = ?1 + ttl, ending = ?2 WHERE runner = ?3 AND ended IS NULL";
+            self.database.execute(update, params![now_ms(), serde_json::to_string(&Ending::lost())?, runner])?;
+        }
+        // A file is made a moment before it is locked, so a new one is left alone.
+        let age = |file: &DirEntry| file.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let old = self
+            .runners
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|file| age(file) > Some(Duration::from_mins(1)));
+        old.filter(|file| !self.is_alive(&file.file_name().to_string_lossy()))
+            .for_each(|file| drop(std::fs::remove_file(file.path())));
+        Ok(())
+    }
+
+    pub fn find(&mut self, id: &str, owner: &Owner) -> Result<Option<(Job, [Capture; 2])>> {
+        let runner = "SELECT runner FROM jobs WHERE id = ? AND ended IS NULL";
+        let runner: Option<String> =
+            self.database.prepare_cached(runner)?.query_row([id], |row| row.get(0)).optional()?;
+        // On a full disk the ending cannot be written, but it can still be told.
+        let is_lost = runner.is_some_and(|runner| !self.is_alive(&runner)) && self.settle_lost().is_err();
+
+        let transaction = self.database.transaction()?;
+        let query = format!(
+            "SELECT {COLUMNS} FROM jobs WHERE id = ? AND workspace = ? AND caller = ? AND coalesce(expires > ?, 1)"
+        );
+        let mut query = transaction.prepare_cached(&query)?;
+        let mut rows = query.query(params![id, owner.workspace.as_os_str().as_bytes(), owner.caller, now_ms()])?;
+        let Some(row) = rows.next()? else { return Ok(None) };
+        let mut job = job_from(row)?;
+        job.ending = job.ending.or_else(|| is_lost.then(Ending::lost));
+        let mut pieces = transaction
+            .prepare_cached("SELECT start, bytes FROM output WHERE job = ? AND stream = ? ORDER BY start")?;
+        let mut load = |stream: u8, total: &str| -> Result<Capture> {
+            let rows =
+                pieces.query_map(params![id, stream], |piece| Ok((piece.get::<_, i64>(0)? as u64, piece.get(1)?)))?;
+            Ok(Capture::restore(rows.collect::<rusqlite::Result<Vec<_>>>()?, row.get::<_, i64>(total)? as u64))
+        };
+        Ok(Some((job, [load(0, "stdout_total")?, load(1, "stderr_total")?])))
+    }
+
+    /// Those that are running, and the latest that are not.
+    pub fn list(&self, owner: &Owner, most: u32) -> Result<Vec<Job>> {
+        let _on_a_full_disk = self.settle_lost();
+        let query = format!(
+            "SELECT {COLUMNS} FROM jobs INDEXED BY jobs_running WHERE ended IS NULL AND workspace = ?1 AND caller = ?2
+             UNION ALL SELECT * FROM (SELECT {COLUMNS} FROM jobs WHERE workspace = ?1 AND caller = ?2 AND ended IS NOT NULL
+                                      AND coalesce(expires > ?3, 1) ORDER BY created DESC LIMIT ?4)"
+        );
+        let mut query = self.database.prepare_cached(&query)?;
+        let values = params![owner.workspace.as_os_str().as_bytes(), owner.caller, now_ms(), most];
+        query.query_and_then(values, job_from)?.collect()
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if self.lock.is_some() {
+            let _ = std::fs::remove_file(self.runners.join(&self.runner));
+        }
+    }
+}
+
+fn job_from(row: &Row) -> Result<Job> {
+    Ok(Job {
+        id: row.get("id")?,
+        command: row.get("command")?,
+        created: row.get("created")?,
+        ttl: row.get("ttl")?,
+        poll_interval: row.get("poll_interval")?,
+        reply_limit: row.get::<_, Option<i64>>("reply_limit")?.map(|limit| limit as usize),
+        ended: row.get("ended")?,
+        ending: row.get::<_, Option<String>>("ending")?.map(|json| serde_json::from_str(&json)).transpose()?,
+    })
+}
+
+fn write(database: &Connection, id: &str, output: &[Unsaved; 2], ending: Option<&Ending>) -> Result<()> {
+    for (stream, unsaved) in (0_u8..).zip(output) {
+        let (from, to) = (unsaved.gap.0 as i64, unsaved.gap.1 as i64);
+        let forget = "DELETE FROM output WHERE job = ? AND stream = ? AND start >= ? AND start + length(bytes) <= ?";
+        database.prepare_cached(forget)?.execute(params![id, stream, from, to])?;
+        for (start, bytes) in &unsaved.runs {
+            database.prepare_cached("INSERT INTO output VALUES (?, ?, ?, ?)")?.execute(params![
+                id,
+                stream,
+                *start as i64,
+                bytes
+            ])?;
+        }
+    }
+    let (ended, ending) = (ending.map(|_| now_ms()), ending.map(serde_json::to_string).transpose()?);
+    let update = "UPDATE jobs SET stdout_total = ?1, stderr_total = ?2, ended = ?3, expires = ?3 + ttl, ending = ?4 WHERE id = ?5";
+    database.prepare_cached(update)?.execute(params![
+        output[0].total as i64,
+        output[1].total as i64,
+        ended,
+        ending,
+        id
+    ])?;
+    Ok(())
+}

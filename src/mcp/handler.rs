@@ -1,0 +1,233 @@
+//! Answers MCP requests from the service.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, CreateTaskResult, ErrorData, GetTaskParams,
+    GetTaskResult, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProgressToken,
+    ProtocolVersion, ServerCapabilities, ServerConfig, SubscriptionFilter, UpdateTaskParams,
+};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::{Peer, RoleServer, ServerHandler};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::approval::{self, Questions, Response};
+use super::outbox::Outbox;
+use super::results;
+use super::tokens::TokenName;
+use crate::jobs::Found;
+use crate::policy::{Pending, Snapshot};
+use crate::service::{Answer, Approval, Caller, Identity, Service};
+use crate::tools;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Handler {
+    service: Arc<Service>,
+    questions: Arc<Questions>,
+    outbox: Option<Arc<Outbox>>,
+    /// Ends subscriptions, which would otherwise hold up a clean exit.
+    closing: CancellationToken,
+}
+
+struct Client<'a> {
+    handler: &'a Handler,
+    context: &'a RequestContext<RoleServer>,
+    identity: Identity,
+    response: Option<Response>,
+}
+
+fn identity(context: &RequestContext<RoleServer>) -> Identity {
+    let client = context.client_info().map(|info| format!("{} {}", info.name, info.version)).unwrap_or_default();
+    let token =
+        context.extensions.get::<hyper::http::request::Parts>().and_then(|http| http.extensions.get::<TokenName>());
+    Identity { client, name: token.map(|token| token.0.clone()) }
+}
+
+impl Client<'_> {
+    fn is_stateless(&self) -> bool {
+        self.context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28)
+    }
+}
+
+impl Caller for Client<'_> {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn cancellation(&self) -> &CancellationToken {
+        &self.context.ct
+    }
+
+    async fn approve(&self, pending: &Pending) -> Approval {
+        let elicitation = self.context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+        match elicitation.is_some_and(|modes| modes.supports_form()) {
+            false => Approval::Nobody,
+            true if self.is_stateless() => {
+                self.handler.questions.resolve(pending, self.response.as_ref(), &self.identity)
+            }
+            true => approval::elicit(&self.context.peer, pending).await,
+        }
+    }
+
+    async fn can_take_more(&self) {
+        if let Some(outbox) = &self.handler.outbox {
+            outbox.has_room().await;
+        }
+    }
+
+    /// Some clients declare the extension in an older handshake, and then take a task for an empty success.
+    fn takes_tasks(&self) -> bool {
+        self.is_stateless()
+            && self.context.client_capabilities().is_some_and(|capabilities| capabilities.supports_tasks())
+    }
+}
+
+/// Yields each time that a reload changes the list of tools.
+struct ToolChanges {
+    service: Arc<Service>,
+    reloads: tokio::sync::watch::Receiver<()>,
+    seen: Arc<Snapshot>,
+}
+
+impl ToolChanges {
+    fn new(service: &Arc<Service>) -> Self {
+        Self { service: service.clone(), reloads: service.policy.changes(), seen: service.policy.current() }
+    }
+
+    async fn next(&mut self) {
+        while self.reloads.changed().await.is_ok() {
+            let before = std::mem::replace(&mut self.seen, self.service.policy.current());
+            if tools::listings(&before) != tools::listings(&self.seen) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+/// On its own task, since sending waits for the client and the call must not.
+fn report_progress(peer: Peer<RoleServer>, token: ProgressToken) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let started = std::time::Instant::now();
+        loop {
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            let seconds = started.elapsed().as_secs();
+            let mut progress = ProgressNotificationParam::new(token.clone(), seconds as f64);
+            progress.message = Some(format!("Running for {seconds}s"));
+            let _ = peer.notify_progress(progress).await;
+        }
+    }))
+}
+
+impl Handler {
+    pub fn new(service: Arc<Service>, outbox: Option<Arc<Outbox>>, closing: CancellationToken) -> Self {
+        Self { service, questions: Arc::default(), outbox, closing }
+    }
+
+    async fn find_task(&self, id: &str, context: &RequestContext<RoleServer>) -> Result<Found, ErrorData> {
+        let (owner, stores) = (self.service.owner(&identity(context)), self.service.policy.current().job_stores());
+        let found =
+            self.service.jobs.find(id, &owner, &stores).await.map_err(|why| ErrorData::internal_error(why, None))?;
+        found.ok_or_else(|| ErrorData::invalid_params("unknown task; it may have expired", None))
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        // Tasks are always declared, since a reload can add a tool that uses them.
+        let capabilities =
+            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().enable_tasks().build();
+        ServerConfig::new(capabilities)
+            .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
+            .with_instructions(tools::instructions(&self.service.policy.current()))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(
+            tools::listings(&self.service.policy.current()).into_iter().map(results::tool).collect(),
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let identity = identity(&context);
+        let take = |token: String| self.questions.take(&token, request.input_responses, &identity);
+        let response = request.request_state.map(take).transpose()?;
+        let client = Client { handler: self, context: &context, identity, response };
+        let _progress = context.meta.get_progress_token().map(|token| report_progress(context.peer.clone(), token));
+        let is_template = ![tools::EXECUTE, tools::JOB].contains(&&*request.name);
+        match self.service.call(&request.name, request.arguments.unwrap_or_default(), &client).await {
+            Answer::Ran(report) => Ok(results::result(report.into(), is_template).into()),
+            Answer::Shaped(reply) => Ok(results::result(reply, is_template).into()),
+            Answer::Task(job) => Ok(CreateTaskResult::new(results::task(&job)).into()),
+            Answer::Question { text, token } => Ok(approval::input_required(&text, token).into()),
+            Answer::UnknownTool(why) => Err(ErrorData::invalid_params(why, None)),
+        }
+    }
+
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<GetTaskResult, ErrorData> {
+        Ok(GetTaskResult::new(results::detailed_task(self.find_task(&request.task_id, &context).await?)))
+    }
+
+    /// Approval comes before a task exists, so a task never waits for input and there is nothing to apply.
+    async fn update_task(
+        &self,
+        request: UpdateTaskParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        self.find_task(&request.task_id, &context).await.map(drop)
+    }
+
+    async fn cancel_task(
+        &self,
+        request: CancelTaskParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        let (found, owner) =
+            (self.find_task(&request.task_id, &context).await?, self.service.owner(&identity(&context)));
+        self.service.jobs.stop(found, &owner).await.map(drop).map_err(|why| ErrorData::internal_error(why, None))
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let mut changes = ToolChanges::new(&self.service);
+        // The peer is looked at now and then, so that this ends with an HTTP session.
+        let watch = async move {
+            while !context.peer.is_transport_closed() {
+                if tokio::time::timeout(Duration::from_mins(1), changes.next()).await.is_ok() {
+                    let _ = context.peer.notify_tool_list_changed().await;
+                }
+            }
+        };
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(watch));
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let mut changes = ToolChanges::new(&self.service);
+        loop {
+            tokio::select! {
+                () = changes.next() => drop(context.sink().notify_tool_list_changed().await),
+                () = context.cancelled() => return Ok(()),
+                () = self.closing.cancelled() => return Ok(()),
+            }
+        }
+    }
+}

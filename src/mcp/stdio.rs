@@ -1,0 +1,149 @@
+//! Serves on standard input and output, whether they are pipes, sockets, files or a terminal.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::transport::Transport;
+use rmcp::{RoleServer, ServiceExt};
+use rustix::buffer::spare_capacity;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use tokio::io::Interest;
+use tokio_util::sync::CancellationToken;
+
+use super::framing::Lines;
+use super::handler::Handler;
+use super::outbox::Outbox;
+use crate::sandbox::readiness;
+use crate::service::Service;
+
+/// After the end of input, calls that are under way get this long to finish. Clients send SIGTERM after two seconds.
+const DRAIN: Duration = Duration::from_millis(1500);
+const READ_BYTES: usize = 64 << 10;
+
+struct Stdio {
+    /// `None` for a file, which is always ready.
+    input: Option<readiness::Watched<BorrowedFd<'static>>>,
+    lines: Lines,
+    outbox: Arc<Outbox>,
+    has_seen_request: bool,
+    input_ended: CancellationToken,
+}
+
+/// Puts a descriptor's flags back, since another process may share it.
+struct NonBlocking(BorrowedFd<'static>, OFlags);
+
+impl NonBlocking {
+    fn new(descriptor: BorrowedFd<'static>) -> Option<Self> {
+        let flags = rustix::fs::fcntl_getfl(descriptor)
+            .ok()
+            .filter(|flags| !flags.contains(OFlags::NONBLOCK) && !descriptor.is_terminal())?;
+        rustix::fs::fcntl_setfl(descriptor, flags | OFlags::NONBLOCK).ok().map(|()| Self(descriptor, flags))
+    }
+}
+
+impl Drop for NonBlocking {
+    fn drop(&mut self) {
+        let _ = rustix::fs::fcntl_setfl(self.0, self.1);
+    }
+}
+
+impl Stdio {
+    /// Returns false at the end of input. Safe to cancel.
+    async fn read(&mut self) -> bool {
+        let buffer = &mut self.lines.buffer;
+        buffer.shrink_to(if buffer.is_empty() { 4 * READ_BYTES } else { usize::MAX });
+        buffer.reserve(READ_BYTES);
+        let room = buffer.capacity() - buffer.len();
+        let mut ready = match &self.input {
+            Some(input) => input.readable().await.ok(),
+            None => None,
+        };
+        let read = rustix::io::read(rustix::stdio::stdin(), spare_capacity(buffer));
+        // A short read has emptied the pipe, which saves asking again.
+        if read == Err(Errno::AGAIN) || read.is_ok_and(|count| count < room) {
+            ready.iter_mut().for_each(|ready| ready.clear_ready());
+        }
+        matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR))
+    }
+}
+
+impl Transport<RoleServer> for Stdio {
+    type Error = io::Error;
+
+    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        std::future::ready(self.outbox.send(&message))
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        loop {
+            self.outbox.has_room().await;
+            // Calls that were already read get to run, so that a flood of requests cannot pile up unanswered.
+            tokio::task::coop::consume_budget().await;
+            match self.lines.next() {
+                // rmcp ends the session if a response comes before any request.
+                Some(Ok(ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_)))
+                    if !self.has_seen_request => {}
+                Some(Ok(message)) => {
+                    self.has_seen_request |= matches!(message, ClientJsonRpcMessage::Request(_));
+                    return Some(message);
+                }
+                Some(Err(answer)) => answer.iter().for_each(|answer| drop(self.outbox.send(answer))),
+                None if self.input_ended.is_cancelled() => return None,
+                None => {
+                    if !self.read().await {
+                        // The last line need not end in a newline.
+                        self.lines.buffer.push(b'\n');
+                        self.input_ended.cancel();
+                    }
+                }
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Returns at the end of input, or on a signal, with every command gone.
+pub async fn serve(service: Arc<Service>) -> io::Result<()> {
+    let _flags = [rustix::stdio::stdin(), rustix::stdio::stdout()].map(NonBlocking::new);
+    let (outbox, input_ended) = (Arc::new(Outbox::default()), CancellationToken::new());
+    let input = readiness::watch(rustix::stdio::stdin(), Interest::READABLE).ok();
+    let transport = Stdio {
+        input,
+        lines: Lines::default(),
+        outbox: outbox.clone(),
+        has_seen_request: false,
+        input_ended: input_ended.clone(),
+    };
+    let handler = Handler::new(service.clone(), Some(outbox.clone()), input_ended.clone());
+    let mut session = tokio::spawn(async move {
+        if let Ok(running) = handler.serve(transport).await {
+            let _ = running.waiting().await;
+        }
+    });
+    let drained = async {
+        input_ended.cancelled().await;
+        tokio::time::sleep(DRAIN).await;
+    };
+    let has_ended = tokio::select! {
+        _ = &mut session => true,
+        () = drained => false,
+        () = outbox.broken() => false,
+        () = super::termination()? => false,
+    };
+    service.shut_down().await;
+    let last_replies = async {
+        if !has_ended {
+            let _ = tokio::time::timeout(Duration::from_millis(20), session).await;
+        }
+        outbox.emptied().await;
+    };
+    let _ = tokio::time::timeout(if has_ended { 4 * DRAIN } else { DRAIN / 5 }, last_replies).await;
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Finds what a valid policy probably did not mean.
+
+use super::rules::describe;
+use super::{Snapshot, guards};
+use crate::config::{Decision, Rule};
+
+/// The longest tool name that every common client accepts.
+const MAX_PORTABLE_NAME: usize = 60;
+
+impl Snapshot {
+    pub fn warnings(&self) -> Vec<String> {
+        let own_rules = self.rules().iter().filter(|rule| !rule.origin.is_preset());
+        let warn = |rule: &Rule| Some(format!("{}: `{}` {}", rule.origin, describe(rule), self.futility(rule)?));
+        let mut warnings: Vec<_> = own_rules.filter_map(warn).collect();
+        for template in self.templates.values() {
+            let (name, origin) = (&template.name, &template.definition.origin);
+            if name.contains('.') || name.len() > MAX_PORTABLE_NAME {
+                let why = format!("some clients reject a name with a dot or of over {MAX_PORTABLE_NAME} characters");
+                warnings.push(format!("{origin}: tool `{name}`: {why}"));
+            }
+            warnings.extend(template.launch(self).err().map(|missing| format!("{origin}: {}", missing.message)));
+        }
+        warnings
+    }
+
+    /// Why a rule can never decide anything, if it cannot.
+    fn futility(&self, rule: &Rule) -> Option<String> {
+        if rule
+            .only_flags
+            .as_ref()
+            .is_some_and(|only| !rule.flags.is_empty() && !rule.flags.iter().any(|f| only.contains(f)))
+        {
+            return Some("can never match: none of its `flags` is in its `only_flags`".into());
+        }
+        if rule.decision == Decision::Deny {
+            return None;
+        }
+        let lifted = |program: &String| {
+            self.rules().iter().any(|other| other.runs_code && other.command[0].as_slice().contains(program))
+        };
+        let mut programs = rule.command[0].as_slice().iter().filter(|program| !lifted(program));
+        if let Some((program, why)) = programs.find_map(|p| Some((p, guards::launcher(p.rsplit('/').next()?)?))) {
+            return Some(format!("can never match `{program}`, which {why}; use `allow_code`, or `runs_code = true`"));
+        }
+        let stricter = self.rules().iter().find(|other| other.decision > rule.decision && covers(other, rule))?;
+        Some(format!(
+            "can never match on its own: the {} rule at {} covers it",
+            stricter.decision.name(),
+            stricter.origin
+        ))
+    }
+}
+
+/// Whether `wide` matches every command that `narrow` does.
+fn covers(wide: &Rule, narrow: &Rule) -> bool {
+    let within = |narrow: &[String], wide: &[String]| narrow.iter().all(|word| wide.contains(word));
+    wide.command.len() <= narrow.command.len()
+        && wide.command.iter().zip(&narrow.command).all(|(wide, narrow)| within(narrow.as_slice(), wide.as_slice()))
+        && (wide.flags.is_empty() || (!narrow.flags.is_empty() && within(&narrow.flags, &wide.flags)))
+        && wide.only_flags.is_none()
+        && wide.args.is_empty()
+}

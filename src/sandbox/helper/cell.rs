@@ -1,0 +1,178 @@
+//! A cell puts up the fence once, then serves one request at a time from inside it.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
+
+use super::{ChildWatch, Event, files};
+use crate::sandbox::wire::{Channel, Exit, Reply, Request, Setup};
+use crate::sandbox::{Level, Resources, os};
+use crate::text::{cause, quote};
+
+/// Time for a stopped command to remove its lock files.
+const GRACE: Duration = Duration::from_millis(200);
+
+struct Cell {
+    channel: Channel,
+    watch: ChildWatch,
+    fence: os::Fence,
+    /// The folders that a call may work in. `None` with the sandbox off.
+    readable: Option<Vec<PathBuf>>,
+    recheck: Vec<PathBuf>,
+    /// In a PID namespace, the cell's own end is the end of all that it started.
+    is_init: bool,
+}
+
+pub fn serve(mut channel: Channel) -> io::Result<()> {
+    let watch = ChildWatch::new()?;
+    let setup: Setup = channel.receive()?;
+    let confined = os::confine(&setup, channel.take_descriptors().pop());
+    let (fence, handles) = match confined.and_then(|done| set_rlimits(setup.rlimits).map(|()| done)) {
+        Ok(done) => done,
+        Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => return channel.send(&Reply::Stale, &[]),
+        Err(error) => return channel.send(&Reply::Failed(error.to_string()), &[]),
+    };
+    channel.send(&Reply::Done, &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(handles);
+
+    let Setup { level, layout, .. } = setup;
+    let is_init = level == Level::Namespaces;
+    let private = ["/tmp", "/dev/shm"].into_iter().filter(|_| is_init).map(PathBuf::from);
+    let readable = (level != Level::Off).then(|| layout.grants.into_iter().map(|g| g.path).chain(private).collect());
+    let mut cell = Cell { channel, watch, fence, readable, recheck: layout.recheck, is_init };
+    loop {
+        let request = cell.channel.receive()?;
+        let descriptors = cell.channel.take_descriptors();
+        cell.answer(request, descriptors)?;
+    }
+}
+
+fn set_rlimits(limits: Resources) -> io::Result<()> {
+    // The address space stays unlimited, because Node, Go and the JVM reserve far more than they use.
+    for (resource, wanted) in [(Resource::Data, limits.memory), (Resource::Nproc, limits.processes)] {
+        if let Some(wanted) = wanted {
+            let limit = Some(wanted.min(rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+            rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        }
+    }
+    Ok(())
+}
+
+impl Cell {
+    fn answer(&mut self, request: Request, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        let directory = match &request {
+            // It crossed with the command's own end.
+            Request::Stop => return Ok(()),
+            _ if !self.recheck.iter().all(|path| os::is_mounted(path)) => return self.channel.send(&Reply::Stale, &[]),
+            Request::Run { directory, .. } | Request::Glob { directory, .. } | Request::Enter(directory) => {
+                Some(directory)
+            }
+            Request::Open { base, .. } => Some(base),
+            Request::Socket { .. } => None,
+        };
+        if let Some(Err(why)) = directory.map(|directory| self.enter(directory)) {
+            return self.channel.send(&Reply::Refused(why), &[]);
+        }
+        let handed = match request {
+            Request::Run { program, argv, env, streams, .. } => {
+                #[expect(clippy::disallowed_methods, reason = "this is the one place that starts a client's command")]
+                let mut command = Command::new(program);
+                let (name, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+                command.arg0(name).args(arguments).env_clear().envs(env).process_group(0);
+                let mut given = descriptors.into_iter().map(Stdio::from);
+                let [stdin, stdout, stderr] =
+                    streams.map(|is_given| is_given.then(|| given.next()).flatten().unwrap_or_else(Stdio::null));
+                command.stdin(stdin).stdout(stdout).stderr(stderr);
+                return self.run(command, name);
+            }
+            Request::Glob { pattern, .. } => {
+                return self.channel.send(&files::glob(&pattern).map_or_else(Reply::Failed, Reply::Matches), &[]);
+            }
+            Request::Enter(_) | Request::Stop => return self.channel.send(&Reply::Done, &[]),
+            Request::Open { path, purpose, .. } => files::open(&path, purpose),
+            Request::Socket { ipv6 } => files::socket(ipv6),
+        };
+        match handed {
+            Ok(descriptor) => self.channel.send(&Reply::Done, &[descriptor.as_fd()]),
+            Err(error) => self.channel.send(&Reply::Refused(cause(&error)), &[]),
+        }
+    }
+
+    fn enter(&self, directory: &Path) -> Result<(), String> {
+        let is_readable =
+            |folder: &Path| self.readable.as_ref().is_none_or(|roots| crate::paths::is_under_any(folder, roots));
+        let entered = std::env::set_current_dir(directory).and_then(|()| std::env::current_dir());
+        match entered {
+            Ok(real) if is_readable(&real) => Ok(()),
+            Err(error) if is_readable(&crate::paths::normalize(directory)) => {
+                Err(format!("The directory {} cannot be entered: {}.", quote(directory), cause(&error)))
+            }
+            _ => Err(format!(
+                "The directory {} is outside the sandbox. `sandbox.read` grants a folder.",
+                quote(directory)
+            )),
+        }
+    }
+
+    fn run(&mut self, mut command: Command, name: &str) -> io::Result<()> {
+        self.fence.confine_child(&mut command);
+        let spawned = command.spawn();
+        drop(command);
+        let child = match spawned {
+            Ok(child) => Pid::from_child(&child),
+            Err(error) => {
+                return self
+                    .channel
+                    .send(&Reply::Failed(format!("{} failed to start: {}.", quote(name), cause(&error))), &[]);
+            }
+        };
+        let ended = self.channel.send(&Reply::Done, &[]).and_then(|()| self.supervise(child));
+        if !self.is_init {
+            let _ = rustix::process::kill_process_group(child, Signal::KILL);
+        }
+        self.channel.send(&ended?, &[])
+    }
+
+    /// Waits for `child`, and reaps the orphans that end meanwhile.
+    fn supervise(&mut self, child: Pid) -> io::Result<Reply> {
+        let mut kill_at: Option<Instant> = None;
+        loop {
+            let left = kill_at.and_then(|time| time.saturating_duration_since(Instant::now()).try_into().ok());
+            match self.watch.wait(&self.channel, left.as_ref())? {
+                Event::Message => {
+                    let _stop: Request = self.channel.receive()?;
+                    let _ = rustix::process::kill_process_group(child, Signal::TERM);
+                    kill_at = Some(Instant::now() + GRACE);
+                }
+                Event::Nothing => {
+                    let _ = rustix::process::kill_process(child, Signal::KILL);
+                    kill_at = None;
+                }
+                Event::ChildEnded => {
+                    if let Some(reply) = reap(child) {
+                        return Ok(reply);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Every process that a command starts ends up as this one's child, so "no children" means that none is left.
+fn reap(child: Pid) -> Option<Reply> {
+    let mut exit = None;
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if pid == child => {
+                exit = status.terminating_signal().map(Exit::Signal).or(status.exit_status().map(Exit::Code));
+            }
+            Ok(Some(_orphan)) => {}
+            outcome => return exit.map(|exit| Reply::Exited { exit, leftovers: outcome.is_ok() }),
+        }
+    }
+}

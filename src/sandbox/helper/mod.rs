@@ -1,0 +1,54 @@
+//! The code that runs in helper processes: the nursery, and the cells that it forks.
+
+mod cell;
+mod files;
+mod nursery;
+
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+pub use self::nursery::run_helper;
+use super::wire::Channel;
+
+/// The first argument of the server's binary when it is run as the nursery.
+pub const HELPER_ARGUMENT: &str = "--sandbox-helper";
+
+/// Turns SIGCHLD into something that `poll` can wait for.
+struct ChildWatch {
+    signals: UnixStream,
+    handler: signal_hook::SigId,
+}
+
+enum Event {
+    Message,
+    ChildEnded,
+    Nothing,
+}
+
+impl ChildWatch {
+    fn new() -> io::Result<Self> {
+        let (signals, sender) = UnixStream::pair()?;
+        Ok(Self { signals, handler: signal_hook::low_level::pipe::register(libc::SIGCHLD, sender)? })
+    }
+
+    fn wait(&mut self, channel: &Channel, timeout: Option<&Timespec>) -> io::Result<Event> {
+        if channel.has_unread() {
+            return Ok(Event::Message);
+        }
+        let mut sources = [PollFd::new(channel, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout))?;
+        match sources.map(|source| !source.revents().is_empty()) {
+            [true, _] => Ok(Event::Message),
+            [_, true] => self.signals.read(&mut [0; 256]).map(|_| Event::ChildEnded),
+            _ => Ok(Event::Nothing),
+        }
+    }
+}
+
+impl Drop for ChildWatch {
+    fn drop(&mut self) {
+        signal_hook::low_level::unregister(self.handler);
+    }
+}

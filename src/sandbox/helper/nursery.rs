@@ -1,0 +1,156 @@
+//! The nursery forks cells and clears up after them.
+//!
+//! It is the server's binary, run again with an empty environment, so that no secret of the server's is in
+//! a cell's memory. It has one thread, which is what makes forking safe.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+use super::{ChildWatch, Event, cell};
+use crate::sandbox::os;
+use crate::sandbox::wire::{Channel, Order, Reply};
+
+struct Nursery {
+    /// Why namespaces were asked for and cannot be had.
+    fault: Option<String>,
+    has_namespaces: bool,
+    cells: HashSet<Pid>,
+    remove_at_exit: Vec<PathBuf>,
+}
+
+/// The socket to the server is standard input.
+pub fn run_helper(wants_namespaces: bool) -> ExitCode {
+    start(wants_namespaces).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn start(wants_namespaces: bool) -> io::Result<()> {
+    os::close_inherited_descriptors();
+    let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(io::stdout())?;
+    // A signal to the server's process group must not end the one process that can clear up.
+    rustix::process::setsid()?;
+    std::env::set_current_dir("/")?;
+    let fault = os::prepare_nursery(wants_namespaces).err().map(|error| error.to_string());
+    let mut nursery =
+        Nursery { fault, has_namespaces: wants_namespaces, cells: HashSet::new(), remove_at_exit: Vec::new() };
+    let mut watch = ChildWatch::new()?;
+    match nursery.serve(&mut channel, &mut watch) {
+        Ok(cell_socket) => {
+            drop((channel, watch));
+            cell::serve(Channel::new(cell_socket))
+        }
+        Err(_server_is_gone) => {
+            nursery.clear_up();
+            Ok(())
+        }
+    }
+}
+
+impl Nursery {
+    /// Returns `Ok` only in a newly forked cell.
+    fn serve(&mut self, channel: &mut Channel, watch: &mut ChildWatch) -> io::Result<OwnedFd> {
+        loop {
+            if !matches!(watch.wait(channel, None)?, Event::Message) {
+                self.reap();
+                continue;
+            }
+            let reply = match channel.receive()? {
+                Order::Fork => {
+                    let socket = channel.take_descriptors().pop().ok_or(io::ErrorKind::InvalidInput)?;
+                    match self
+                        .fault
+                        .clone()
+                        .map_or_else(|| os::fork_cell(self.has_namespaces), |f| Err(io::Error::other(f)))
+                    {
+                        Ok(None) => return Ok(socket),
+                        Ok(Some(cell)) => {
+                            self.cells.insert(cell);
+                            Reply::Forked(cell.as_raw_pid())
+                        }
+                        Err(error) => Reply::Failed(error.to_string()),
+                    }
+                }
+                Order::Destroy(cell) => {
+                    self.destroy(Pid::from_raw(cell.max(0)).into_iter().collect());
+                    Reply::Done
+                }
+                Order::RemoveAtExit(folder) => {
+                    self.remove_at_exit.push(folder);
+                    Reply::Done
+                }
+            };
+            channel.send(&reply, &[])?;
+        }
+    }
+
+    fn reap(&mut self) {
+        let mut a_cell_ended = false;
+        while let Ok(Some((child, _))) = rustix::process::wait(WaitOptions::NOHANG) {
+            a_cell_ended |= self.cells.remove(&child);
+        }
+        if a_cell_ended {
+            self.sweep();
+        }
+    }
+
+    /// The end of a namespace's first process takes the others with it, and is reported only after them.
+    fn destroy(&mut self, mut cells: Vec<Pid>) {
+        cells.retain(|cell| self.cells.remove(cell));
+        kill_and_reap(&cells);
+        self.sweep();
+    }
+
+    /// Without a PID namespace, whatever a cell leaves behind becomes this process's child, a generation at a time.
+    fn sweep(&self) {
+        if self.has_namespaces {
+            return;
+        }
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let is_orphan =
+            |pid: &Pid| !self.cells.contains(pid) && rustix::process::waitid(WaitId::Pid(*pid), peek).is_ok();
+        loop {
+            let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+            let all = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+            let orphans: Vec<_> = all.filter(is_orphan).collect();
+            if orphans.is_empty() {
+                break;
+            }
+            // A signal to a whole group cannot be outrun by forking.
+            let groups = orphans.iter().filter_map(|orphan| rustix::process::getpgid(Some(*orphan)).ok());
+            for group in groups.filter(|group| *group != rustix::process::getpid() && !group.is_init()) {
+                let _ = rustix::process::kill_process_group(group, Signal::KILL);
+            }
+            kill_and_reap(&orphans);
+        }
+    }
+
+    fn clear_up(&mut self) {
+        self.destroy(self.cells.iter().copied().collect());
+        self.remove_at_exit.iter().for_each(|folder| remove_tree(folder));
+    }
+}
+
+/// Only for unreaped children of this process, whose ids cannot have passed to anyone else.
+fn kill_and_reap(children: &[Pid]) {
+    for child in children {
+        let _ = rustix::process::kill_process(*child, Signal::KILL);
+    }
+    for child in children {
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(*child), WaitOptions::empty()));
+    }
+}
+
+/// A cgroup's files cannot be removed, but its folders can.
+fn remove_tree(folder: &Path) {
+    if std::fs::remove_dir_all(folder).is_err() {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let _ = std::fs::remove_dir(entry.path());
+        }
+        let _ = std::fs::remove_dir(folder);
+    }
+}

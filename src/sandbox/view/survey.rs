@@ -1,0 +1,307 @@
+//! Knows where the files to hide and protect are. It walks the workspace once, and then follows its changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs::FileType;
+use std::ops::Bound;
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::patterns::{Patterns, is_protected_name, is_secret_file_name};
+use crate::git;
+use crate::paths::Stamp;
+use crate::sandbox::os::FolderWatch;
+
+/// Folders of downloads and build output. The built-in lists pass over one if git ignores it too.
+/// Ignoring alone is not enough, since a command can edit `.gitignore`.
+const BULK_NAMES: [&str; 14] = [
+    "node_modules",
+    "target",
+    ".venv",
+    "venv",
+    "__pycache__",
+    ".tox",
+    ".gradle",
+    ".next",
+    ".cache",
+    ".mypy_cache",
+    "build",
+    "dist",
+    "out",
+    "vendor",
+];
+const GIT_DATA_NAMES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
+/// No older file can lie deeper, and a mask could not name it.
+const MAX_PATH_BYTES: usize = 3800;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Hidden,
+    /// A folder that cannot be listed now, but that a command could open up again.
+    Unlistable,
+    Protected,
+    /// Tells git which settings or hooks to use.
+    GitControl,
+    Socket,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Zone {
+    Tree,
+    /// Only the owner's own patterns apply.
+    Bulk,
+    Git,
+}
+
+/// What to survey. Profiles that agree on this share one survey.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub workspace: PathBuf,
+    pub outside_git_dir: Option<PathBuf>,
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Survey {
+    pub subject: Subject,
+    pub patterns: Patterns,
+    pub found: BTreeMap<PathBuf, Finding>,
+    /// Rises whenever a view made from this survey may have become untrue.
+    pub generation: u64,
+    watch: FolderWatch,
+    folders: BTreeMap<PathBuf, (Zone, Option<i32>)>,
+    by_watch: HashMap<i32, PathBuf>,
+    /// Folders without a watch, with their state when they were listed.
+    polled: HashMap<PathBuf, Option<Stamp>>,
+    root_stamp: Option<Stamp>,
+    changed: BTreeSet<PathBuf>,
+    relist: Vec<PathBuf>,
+    must_start_over: bool,
+}
+
+/// How much work `catch_up` has before it.
+#[derive(PartialEq, Eq)]
+pub enum Backlog {
+    None,
+    Small,
+    Large,
+}
+
+fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    let from = map.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
+    from.map(|(path, _)| path).take_while(move |path| path.starts_with(top))
+}
+
+impl Survey {
+    pub fn new(subject: Subject) -> Result<Self, String> {
+        Ok(Self {
+            patterns: Patterns::new(&subject.workspace, &subject.hide, &subject.protect)?,
+            subject,
+            found: BTreeMap::new(),
+            generation: 0,
+            watch: FolderWatch::new(),
+            folders: BTreeMap::new(),
+            by_watch: HashMap::new(),
+            polled: HashMap::new(),
+            root_stamp: None,
+            changed: BTreeSet::new(),
+            relist: Vec::new(),
+            must_start_over: true,
+        })
+    }
+
+    /// With nothing changed, this is one read and one stat.
+    pub fn poll(&mut self) -> Backlog {
+        let is_complete = self.watch.drain(|watch, name, attributes_only| {
+            let Some(path) = self.by_watch.get(&watch).map(|folder| folder.join(name)) else { return };
+            let may_alter_listing = self.found.get(&path) == Some(&Finding::Unlistable)
+                || (self.folders.contains_key(&path) && path.read_dir().is_err());
+            if !attributes_only || may_alter_listing {
+                self.changed.insert(path);
+            }
+        });
+        self.must_start_over |= !is_complete || Stamp::identity(&self.subject.workspace) != self.root_stamp;
+        let moved = self.polled.iter().filter(|(folder, stamp)| stamp.is_none() || Stamp::content(folder) != **stamp);
+        self.relist.extend(moved.map(|(folder, _)| folder.clone()));
+        match self.must_start_over || !self.relist.is_empty() || self.changed.len() > 32 {
+            false if self.changed.is_empty() => Backlog::None,
+            false if !self.changed.iter().any(|path| path.is_dir()) => Backlog::Small,
+            _ => Backlog::Large,
+        }
+    }
+
+    pub fn catch_up(&mut self) {
+        if std::mem::take(&mut self.must_start_over) {
+            self.changed.clear();
+            self.relist.clear();
+            self.root_stamp = Stamp::identity(&self.subject.workspace);
+            self.generation += 1;
+            self.forget("/".as_ref());
+            let git_dir = self.subject.outside_git_dir.clone().map(|git_dir| (git_dir, Zone::Git));
+            self.walk([(self.subject.workspace.clone(), Zone::Tree)].into_iter().chain(git_dir).collect());
+        }
+        for folder in std::mem::take(&mut self.relist) {
+            self.compare_listing(&folder);
+        }
+        while let Some(path) = self.changed.pop_first() {
+            self.examine(&path);
+        }
+    }
+
+    /// Queues the entries of a polled folder that may differ from what is known.
+    fn compare_listing(&mut self, folder: &Path) {
+        self.polled.entry(folder.into()).and_modify(|stamp| *stamp = settled_stamp(folder));
+        let listed: BTreeSet<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let known = below(&self.folders, folder).chain(below(&self.found, folder));
+        let gone: Vec<_> =
+            known.filter(|path| path.parent() == Some(folder) && !listed.contains(*path)).cloned().collect();
+        self.changed.extend(listed.into_iter().filter(|path| !self.polled.contains_key(path)).chain(gone));
+    }
+
+    fn examine(&mut self, path: &Path) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return };
+        let Some((zone, _)) = self.folders.get(folder).copied() else { return };
+        self.forget(path);
+        let Ok(metadata) = path.symlink_metadata() else { return };
+        if metadata.is_file() && metadata.nlink() > 1 && zone == Zone::Tree {
+            // It may be another name for a hidden file.
+            self.generation += 1;
+        }
+        if name == "HEAD" || name == "refs" {
+            // The folder may just have become a git folder.
+            let controls = git::CONTROL_NAMES.map(|name| folder.join(name));
+            self.changed.extend(controls.into_iter().filter(|control| !self.found.contains_key(control)));
+        }
+        let subfolder = self.visit(folder, name, metadata.file_type(), zone);
+        self.walk(subfolder.into_iter().collect());
+    }
+
+    fn forget(&mut self, top: &Path) {
+        for path in below(&self.found, top).cloned().collect::<Vec<_>>() {
+            self.found.remove(&path);
+            self.generation += 1;
+        }
+        for folder in below(&self.folders, top).cloned().collect::<Vec<_>>() {
+            self.polled.remove(&folder);
+            // A folder that moved keeps its watch, which may already be filed under its new place.
+            let watch = self.folders.remove(&folder).and_then(|(_, watch)| watch);
+            if let Some(watch) = watch.filter(|watch| self.by_watch.get(watch) == Some(&folder)) {
+                self.by_watch.remove(&watch);
+                self.watch.remove(watch);
+            }
+        }
+    }
+
+    fn walk(&mut self, mut pending: Vec<(PathBuf, Zone)>) {
+        while let Some((folder, zone)) = pending.pop() {
+            // The watch comes first, so that nothing can slip in between the two.
+            let watch = self.watch.add(&folder);
+            match watch {
+                Some(watch) => drop(self.by_watch.insert(watch, folder.clone())),
+                None => drop(self.polled.insert(folder.clone(), settled_stamp(&folder))),
+            }
+            self.folders.insert(folder.clone(), (zone, watch));
+            // Going through `.` needs the right to search the folder as well as to list it.
+            match folder.join(".").read_dir() {
+                Ok(entries) => {
+                    for (kind, entry) in entries.flatten().filter_map(|entry| Some((entry.file_type().ok()?, entry))) {
+                        pending.extend(self.visit(&folder, &entry.file_name(), kind, zone));
+                    }
+                }
+                Err(_) if folder.symlink_metadata().is_ok() => self.record(folder, Finding::Unlistable),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn record(&mut self, path: PathBuf, finding: Finding) {
+        self.found.insert(path, finding);
+        self.generation += 1;
+    }
+
+    /// Files one entry. Returns it if it is a folder that must be walked.
+    fn visit(&mut self, folder: &Path, name: &OsStr, kind: FileType, zone: Zone) -> Option<(PathBuf, Zone)> {
+        let is_control = zone != Zone::Bulk && is_git_control(folder, name, kind, zone);
+        let is_ordinary = kind.is_file() && !is_control && !name.as_encoded_bytes().starts_with(b".");
+        if (is_ordinary && self.patterns.is_empty()) || folder.as_os_str().len() + name.len() > MAX_PATH_BYTES {
+            return None;
+        }
+        let path = folder.join(name);
+        let is_secret = zone == Zone::Tree && is_secret_file_name(name) && !path.is_dir();
+        let is_protected = is_control || (zone == Zone::Tree && is_protected_name(name));
+        let is_folder = kind.is_dir() || (kind.is_symlink() && !self.patterns.is_empty() && path.is_dir());
+        if self.patterns.hides(&path, is_folder, is_secret) {
+            self.record(path, Finding::Hidden);
+            return None;
+        } else if zone != Zone::Bulk && self.patterns.protects(&path, is_folder, is_protected) {
+            self.record(path.clone(), if is_control { Finding::GitControl } else { Finding::Protected });
+        } else if kind.is_socket() {
+            self.record(path.clone(), Finding::Socket);
+        }
+        let zone = kind.is_dir().then(|| self.zone_of(&path, name, zone))??;
+        Some((path, zone))
+    }
+
+    /// `None` for a folder that need not be searched.
+    fn zone_of(&self, path: &Path, name: &OsStr, outer: Zone) -> Option<Zone> {
+        let is_named = |names: &[&str]| names.iter().any(|listed| name == *listed);
+        match outer {
+            _ if super::host::needs_no_search(path) => None,
+            Zone::Git if is_named(&GIT_DATA_NAMES) && !path.join("config").is_file() => None,
+            Zone::Tree if name == ".git" => Some(Zone::Git),
+            Zone::Tree if is_named(&BULK_NAMES) && self.is_ignored(path) => {
+                self.patterns.has_own_secrets().then_some(Zone::Bulk)
+            }
+            zone => Some(zone),
+        }
+    }
+
+    fn is_ignored(&self, folder: &Path) -> bool {
+        // Tools such as venv and mypy put a `.gitignore` holding `*` in their own folder.
+        let inside = folder.join("entry");
+        let mut holders = folder.ancestors().take_while(|holder| holder.starts_with(&self.subject.workspace));
+        let verdict = holders.find_map(|holder| {
+            let text = crate::config::read_text(&holder.join(".gitignore")).ok()?;
+            let name = folder.file_name()?.to_str()?;
+            let mut builder = ignore::gitignore::GitignoreBuilder::new(holder);
+            // Compiling a whole file of patterns costs milliseconds, and only those that name the folder matter.
+            for line in text.lines().filter(|line| line.contains(name) || line.trim() == "*") {
+                let _ = builder.add_line(None, line);
+            }
+            let matcher = builder.build().ok()?;
+            let matched = matcher.matched_path_or_any_parents(&inside, false);
+            (!matched.is_none()).then(|| matched.is_ignore())
+        });
+        verdict == Some(true)
+    }
+
+    /// Every file in the surveyed folders that has one of these devices and inodes.
+    pub fn names_of(&self, inodes: &[(u64, u64)]) -> Vec<PathBuf> {
+        let entries = self.folders.keys().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
+        let candidates = entries.filter(|entry| inodes.iter().any(|(_, inode)| *inode == entry.ino()));
+        let is_same = |entry: &std::fs::DirEntry| entry.metadata().is_ok_and(|m| inodes.contains(&(m.dev(), m.ino())));
+        candidates.filter(is_same).map(|entry| entry.path()).collect()
+    }
+}
+
+fn is_git_control(folder: &Path, name: &OsStr, kind: FileType, zone: Zone) -> bool {
+    if name == ".git" {
+        return !kind.is_dir();
+    }
+    if !git::CONTROL_NAMES.iter().any(|control| name == *control) {
+        return false;
+    }
+    match zone {
+        // Below `modules`, a folder may be a submodule that happens to have such a name.
+        Zone::Git => !kind.is_dir() || !folder.ends_with("modules") || folder.join("config").is_file(),
+        _ => folder.join("HEAD").exists() && (folder.join("refs").is_dir() || folder.join("commondir").exists()),
+    }
+}
+
+/// `None` while the folder's last change is so recent that another could share its timestamp.
+fn settled_stamp(folder: &Path) -> Option<Stamp> {
+    let age = SystemTime::now().duration_since(folder.metadata().ok()?.modified().ok()?);
+    Stamp::content(folder).filter(|_| age.map_or(true, |age| age > Duration::from_millis(20)))
+}
