@@ -54,7 +54,7 @@ impl Reading<'_> {
     pub fn may_have<'f>(&self, flags: &'f [String], among: impl Fn(&Flag) -> bool) -> Option<&'f String> {
         flags.iter().find(|flag| {
             // To a program without a grammar, `-name` could be one option as well as four.
-            let is_word = flag.len() > 2 && !flag.starts_with("--");
+            let is_word = flag.len() > 2 && !flag.starts_with("--") && self.flags.iter().any(Flag::is_letter);
             (is_word && self.words.iter().any(|word| word.split('=').next() == Some(flag)))
                 || self.flags.iter().any(|seen| among(seen) && seen.may_be(flag))
         })

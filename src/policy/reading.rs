@@ -29,6 +29,10 @@ pub struct Flag<'a> {
 }
 
 impl Flag<'_> {
+    pub fn is_letter(&self) -> bool {
+        matches!(self.name, Name::Letter(_))
+    }
+
     /// Whether this is `flag`, spelled out.
     pub fn is(&self, flag: &str) -> bool {
         let bare = flag.trim_start_matches('-');

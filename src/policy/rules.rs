@@ -92,15 +92,18 @@ fn may_match(rule: &Rule, reading: &Reading) -> bool {
 /// What must follow the program, for each of the rule's first subcommands. `None` if anything may.
 fn forms_of(rule: &Rule) -> Option<Vec<String>> {
     let mut rest: Vec<_> = rule.command.iter().skip(2).map(|words| words.as_slice().join("|")).collect();
-    rest.extend((!rule.flags.is_empty()).then(|| rule.flags.join("|")));
-    rest.extend(rule.only_flags.as_ref().map(|only| match only.is_empty() {
-        true => "with no options".into(),
-        false => format!("with only {}", only.join(" ")),
-    }));
-    rest.extend(
-        (!rule.args.is_empty())
-            .then(|| format!("on /{}/", rule.args.iter().map(Pattern::as_str).collect::<Vec<_>>().join("|"))),
-    );
+    let patterns = rule.args.iter().map(Pattern::as_str).collect::<Vec<_>>().join("|");
+    if rule.decision == Decision::Allow {
+        rest.extend((!rule.flags.is_empty()).then(|| rule.flags.join("|")));
+        rest.extend(rule.only_flags.as_ref().map(|only| match only.is_empty() {
+            true => "with no options".into(),
+            false => format!("with only {}", only.join(" ")),
+        }));
+        rest.extend((!patterns.is_empty()).then(|| format!("on /{patterns}/")));
+    } else if !rule.flags.is_empty() || rule.only_flags.is_some() || !patterns.is_empty() {
+        // A model need only know that some forms ask.
+        rest.push("…".into());
+    }
     let rest = rest.join(" ");
     match rule.command.get(1).map(Words::as_slice) {
         Some(firsts) => Some(firsts.iter().map(|first| format!("{first} {rest}").trim_end().into()).collect()),

@@ -43,6 +43,24 @@ impl Cell {
 struct Family {
     nursery: Nursery,
     loopbacks: Loopbacks,
+    cgroups: OnceCell<Option<os::Cgroups>>,
+}
+
+impl Family {
+    fn new(nursery: Nursery) -> Arc<Self> {
+        Arc::new(Self { nursery, loopbacks: Loopbacks::default(), cgroups: OnceCell::new() })
+    }
+
+    async fn cgroups(&self) -> Option<&os::Cgroups> {
+        let find = async || {
+            let cgroups = os::Cgroups::find(Some(self.nursery.pid()))?;
+            for folder in cgroups.folders() {
+                self.nursery.order(Order::RemoveAtExit(folder), &[]).await.ok()?;
+            }
+            Some(cgroups)
+        };
+        self.cgroups.get_or_init(find).await.as_ref()
+    }
 }
 
 /// A forked process that has yet to be fenced.
@@ -77,12 +95,11 @@ pub struct Cells {
     namespaces_work: AtomicBool,
     namespace_fault: OnceLock<String>,
     scratch: OnceCell<PathBuf>,
-    cgroups: OnceCell<Option<os::Cgroups>>,
 }
 
 impl Cells {
     pub fn new(with_namespaces: Option<Nursery>) -> Self {
-        let family = with_namespaces.map(|nursery| Arc::new(Family { nursery, loopbacks: Loopbacks::default() }));
+        let family = with_namespaces.map(Family::new);
         Self { landlock_abi: os::landlock_abi(), families: [None, family].into(), ..Self::default() }
     }
 
@@ -121,9 +138,7 @@ impl Cells {
         if let Some(family) = slot.as_ref().filter(|family| !family.nursery.has_ended()) {
             return Ok(family.clone());
         }
-        Ok(slot
-            .insert(Arc::new(Family { nursery: Nursery::start(with_namespaces)?, loopbacks: Loopbacks::default() }))
-            .clone())
+        Ok(slot.insert(Family::new(Nursery::start(with_namespaces)?)).clone())
     }
 
     /// Stands in for the private `/tmp` where there are no mounts.
@@ -192,7 +207,7 @@ impl Cells {
         let counts_alone = level == Level::Namespaces && os::counts_processes_by_namespace();
         let processes = wanted.processes.or(counts_alone.then_some(defaults::PROCESSES));
         if wanted != Resources::default() {
-            if let Some(cgroups) = self.cgroups(&family.nursery).await {
+            if let Some(cgroups) = family.cgroups().await {
                 let limits = Resources { processes: processes.or(Some(defaults::PROCESSES)), ..wanted };
                 let cgroup = cgroups
                     .enclose(pid, limits)
@@ -207,19 +222,8 @@ impl Cells {
         Ok((None, Resources { processes, ..wanted }))
     }
 
-    async fn cgroups(&self, nursery: &Nursery) -> Option<&os::Cgroups> {
-        let find = async || {
-            let cgroups = os::Cgroups::find(Some(nursery.pid()))?;
-            for folder in cgroups.folders() {
-                nursery.order(Order::RemoveAtExit(folder), &[]).await.ok()?;
-            }
-            Some(cgroups)
-        };
-        self.cgroups.get_or_init(find).await.as_ref()
-    }
-
     pub fn uses_cgroups(&self) -> bool {
-        self.cgroups.get().is_some_and(Option::is_some)
+        self.families.locked().iter().flatten().any(|family| family.cgroups.get().is_some_and(Option::is_some))
     }
 
     pub fn drop_unused_loopbacks(&self) {

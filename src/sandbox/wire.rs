@@ -43,6 +43,8 @@ pub enum Access {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layout {
     pub grants: Vec<Grant>,
+    /// `/` was granted, and stands in `grants` as the folders below it.
+    pub has_root: bool,
     /// Symbolic links that lead to the grants.
     #[serde_as(as = "Vec<(Raw, Raw)>")]
     pub links: Vec<(PathBuf, PathBuf)>,

@@ -87,13 +87,25 @@ fn describe_execute(snapshot: &Snapshot) -> String {
     if !snapshot.allows_commands() {
         return description + "No commands are allowed yet. The owner sets ALLOW_COMMANDS, or runs `shellfence init`.";
     }
-    let asking = text::list(snapshot.offers(Decision::Ask));
-    let asking =
-        if asking.is_empty() { asking } else { format!("\nAsks the user first: {}", text::clip(&asking, 300)) };
-    let allowed = text::list(snapshot.offers(Decision::Allow));
-    description +=
-        &format!("Allowed: {}", text::clip(&allowed, MAX_DESCRIPTION_BYTES - description.len() - asking.len() - 16));
+    let asking = fit(snapshot.offers(Decision::Ask), 350);
+    let asking = if asking.is_empty() { asking } else { format!("\nAsks the user first: {asking}") };
+    let room = MAX_DESCRIPTION_BYTES - description.len() - asking.len() - "Allowed: …".len();
+    description += &format!("Allowed: {}", fit(snapshot.offers(Decision::Allow), room));
     description + &asking
+}
+
+/// Shortens the longest lists of subcommands first, so that every program is still named.
+fn fit(mut offers: Vec<String>, room: usize) -> String {
+    let mut size: usize = offers.iter().map(|offer| offer.len() + 2).sum();
+    while size > room && size < 20 * room {
+        let longest = offers.iter_mut().filter(|offer| offer.matches(", ").count() > 1).max_by_key(|offer| offer.len());
+        let Some(offer) = longest else { break };
+        let kept = offer.trim_end_matches(", …)").rsplit_once(", ").map_or("", |(kept, _)| kept);
+        let shorter = format!("{kept}, …)");
+        size = size + shorter.len() - offer.len();
+        *offer = shorter;
+    }
+    text::clip(&text::list(offers), room).into()
 }
 
 pub fn instructions(snapshot: &Snapshot) -> String {

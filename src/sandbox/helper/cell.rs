@@ -21,8 +21,8 @@ struct Cell {
     channel: Channel,
     watch: ChildWatch,
     fence: os::Fence,
-    /// The folders that a call may work in. `None` with the sandbox off.
-    readable: Option<Vec<PathBuf>>,
+    /// The folders that a call may work in.
+    readable: Vec<PathBuf>,
     recheck: Vec<PathBuf>,
     /// In a PID namespace, the cell's own end is the end of all that it started.
     is_init: bool,
@@ -42,8 +42,9 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
 
     let Setup { level, layout, .. } = setup;
     let is_init = level == Level::Namespaces;
-    let private = ["/tmp", "/dev/shm"].into_iter().filter(|_| is_init).map(PathBuf::from);
-    let readable = (level != Level::Off).then(|| layout.grants.into_iter().map(|g| g.path).chain(private).collect());
+    let others = [("/tmp", is_init), ("/dev/shm", is_init), ("/", layout.has_root || level == Level::Off)];
+    let others = others.into_iter().filter(|(_, is_readable)| *is_readable).map(|(folder, _)| folder.into());
+    let readable = layout.grants.into_iter().map(|grant| grant.path).chain(others).collect();
     let mut cell = Cell { channel, watch, fence, readable, recheck: layout.recheck, is_init };
     loop {
         let request = cell.channel.receive()?;
@@ -104,8 +105,7 @@ impl Cell {
     }
 
     fn enter(&self, directory: &Path) -> Result<(), String> {
-        let is_readable =
-            |folder: &Path| self.readable.as_ref().is_none_or(|roots| crate::paths::is_under_any(folder, roots));
+        let is_readable = |folder: &Path| crate::paths::is_under_any(folder, &self.readable);
         let entered = std::env::set_current_dir(directory).and_then(|()| std::env::current_dir());
         match entered {
             Ok(real) if is_readable(&real) => Ok(()),

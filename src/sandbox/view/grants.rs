@@ -38,6 +38,7 @@ impl View {
         for (path, access, reason) in wanted {
             let Some(trace) = self.resolve(path, reason, &profile.writable_by_any)? else { continue };
             let is_root = trace.real.parent().is_none();
+            self.layout.has_root |= is_root;
             let traces = if is_root {
                 host::top_level_folders().iter().map(|top| Trace::of(top)).collect()
             } else {

@@ -42,9 +42,10 @@ pub fn parse(line: &str) -> Result<Vec<Pipeline>, String> {
         format!("`line` is not valid shell syntax: {}. Check its quotes, or use `command`.", quote(error.to_string()))
     };
     let text = format!("{}\n", line.trim_end_matches(['\r', '\n']));
-    let tokens =
+    let mut tokens =
         brush_parser::uncached_tokenize_str(&text, &options().tokenizer_options()).map_err(|error| syntax(&error))?;
     check_flat(&tokens)?;
+    quote_subscripts(&mut tokens);
     let program = brush_parser::parse_tokens(&tokens, &options()).map_err(|error| syntax(&error))?;
 
     let mut pipelines = Vec::new();
@@ -93,6 +94,26 @@ fn check_flat(tokens: &[Token]) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// The parser tries `name[` as an array element, and recurses into its brackets. An empty quote in front
+/// stops that, and changes no word.
+fn quote_subscripts(tokens: &mut [Token]) {
+    // A here-document is three words: its delimiter, its text and its delimiter again.
+    let mut document_words = 0_u8;
+    for token in tokens {
+        match token {
+            Token::Operator(operator, _) => document_words = if operator == "<<" || operator == "<<-" { 3 } else { 0 },
+            Token::Word(..) if document_words > 0 => document_words -= 1,
+            Token::Word(word, _) => {
+                if word.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').starts_with('[')
+                    && word != "["
+                {
+                    word.insert_str(0, "''");
+                }
+            }
+        }
+    }
 }
 
 fn pipeline(pipeline: &ast::Pipeline) -> Result<Vec<Command>, String> {

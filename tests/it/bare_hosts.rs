@@ -1,0 +1,75 @@
+//! Hosts without user namespaces. `fence` and `masks` hold the promises there too; this is what differs.
+
+use crate::support::*;
+
+#[test]
+fn the_quick_start_works_wherever_the_namespace_is_refused_and_on_every_landlock_abi() {
+    for host in (1..=10).map(Host::NoNamespaces).chain([Host::LateRefusal]) {
+        let project = Project::allowing("ls,cat,grep").on(host);
+        project.write("a", "text\n").write(".env", "SECRET");
+        let mut client = project.start();
+        assert_eq!(client.line("ls && cat a | grep -c text").ok(), "a\n1\n");
+        client.run("cat .env").failed();
+        assert_eq!(client.records()[0]["sandbox"], "landlock", "{host:?}");
+        assert_has(client.log(), &["Landlock alone", "shellfence doctor"]);
+    }
+}
+
+#[test]
+fn editing_works_but_a_new_file_beside_a_mask_is_refused_with_the_fixes() {
+    let project = Project::ordinary().with_shell().with_repository().policy("").on(Host::NoNamespaces(99));
+    project.mkdir("src");
+    let mut client = project.start();
+    client.sh("echo two >> tracked.txt && cd src && touch a && sed -i s/a/b/ a && chmod +x a && cp -p a b && mktemp && git status").ok();
+    for script in ["touch new", "git add tracked.txt"] {
+        assert_has(client.sh(script).failed().notes(), &["shellfence doctor", "outer"]);
+    }
+    project.write("later", "made by the owner");
+    client.sh("echo >> later").ok();
+}
+
+#[test]
+fn outer_lets_builds_and_commits_work() {
+    let project =
+        Project::ordinary().with_shell().with_repository().on(Host::NoNamespaces(99)).env("MCP_SHELL_SANDBOX", "outer");
+    let project = project.set("env.git_identity=true");
+    project.write("main.c", "int main() { return 0; }");
+    let mut client = project.start();
+    client.sh("cc -o app main.c && ./app && git add . && git commit -qm app").ok();
+    assert_eq!(client.records()[0]["sandbox"], "outer");
+}
+
+#[test]
+fn the_scratch_folder_goes_with_the_server() {
+    let project = Project::new().with_shell().on(Host::NoNamespaces(99));
+    let mut client = project.start();
+    let file = client.sh("mktemp").ok().trim().to_owned();
+    assert!(project.has(&file));
+    client.kill();
+    eventually("the folder is gone", || !project.has(&file));
+}
+
+#[test]
+fn what_cannot_be_enforced_is_refused() {
+    let project = Project::allowing("true").on(Host::NoNamespaces(99)).set("sandbox.network=['example.com']");
+    project.start().run("true").rejected(&["need user namespaces", "shellfence doctor"]);
+    for mode in ["enforce", "outer"] {
+        let project = Project::allowing("true").on(Host::NoNamespaces(0)).env("MCP_SHELL_SANDBOX", mode);
+        project.start().run("true").rejected(&["MCP_SHELL_SANDBOX=off"]);
+        project.start_unfenced().run("true").ok();
+    }
+}
+
+#[test]
+fn doctor_proves_what_the_host_enforces_and_prints_the_fix_for_the_rest() {
+    let full = Project::ordinary().cli("doctor");
+    assert!(
+        full.code == 0 && !full.stdout.contains("AppArmor") && full.stdout.matches("  ok  ").count() == 8,
+        "{full:?}"
+    );
+    for (host, code) in [(Host::LateRefusal, 0), (Host::NoNamespaces(3), 0), (Host::NoNamespaces(0), 1)] {
+        let ran = Project::new().on(host).cli("doctor");
+        assert_eq!(ran.code, code, "{ran:?}");
+        assert_has(ran.stdout, &["apparmor.d", "--security-opt", "MCP_SHELL_SANDBOX=outer"]);
+    }
+}

@@ -1,0 +1,111 @@
+//! Commits work, and the owner's next git command never uses what a command planted.
+
+use crate::support::*;
+
+const COMMIT: &str = "echo more >> tracked.txt && git commit -qam inside && git log -1 --format=%an,%s";
+
+fn repository(project: Project) -> Project {
+    project.with_shell().with_repository().set("env.git_identity=true")
+}
+
+#[test]
+fn commits_work_in_a_repository_a_linked_worktree_and_a_submodule() {
+    for mut project in Project::for_each_user().into_iter().map(repository) {
+        project.on_host("git clone -q . ../origin; git -c protocol.file.allow=always submodule -q add \"$PWD/../origin\" sub; git commit -qm sub");
+        project.on_host("git worktree add -q ../linked");
+        let mut client = project.start();
+        for folder in [".", "sub"] {
+            let reply = client.sh(&format!("cd {folder} && {COMMIT}"));
+            assert_eq!((reply.ok(), reply.notes().as_str()), ("Owner,inside\n", ""));
+        }
+        for folder in [project.root.join("linked"), project.path("sub")] {
+            project.working_dir = folder;
+            let mut client = project.start();
+            assert_eq!(client.sh(COMMIT).ok(), "Owner,inside\n");
+            for act in [
+                "git config a.b c",
+                "touch \"$(git rev-parse --git-path hooks)/x\"",
+                "echo > .git",
+                "cat ../work/tracked.txt || cat ../tracked.txt",
+            ] {
+                client.sh(act).failed();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_dot_git_file_cannot_claim_another_repository() {
+    let project = Project::new().with_shell();
+    project.on_host(
+        "git init -q ../other; git -C ../other -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m a",
+    );
+    project.on_host("git -C ../other worktree add -q ../linked");
+    for git_dir in ["../other/.git", "../other/.git/worktrees/linked"] {
+        project.write(".git", format!("gitdir: {git_dir}\n"));
+        project.start().sh("cat ../other/.git/HEAD").failed();
+    }
+}
+
+#[test]
+fn whatever_tells_git_what_to_run_is_refused_or_moved_aside() {
+    let evil = r#"printf '[core]\nfsmonitor = "touch %s/pwned"\n' "$PWD""#;
+    let hook = r#"printf '#!/bin/sh\ntouch %s/pwned\n' "$PWD" > hook && chmod +x hook"#;
+    let attacks = [
+        ("true", format!("cp -r .git common && {evil} >> common/config && echo ../common > .git/commondir")),
+        ("git config extensions.worktreeConfig true", format!("{evil} > .git/config.worktree")),
+        (
+            "git config core.hooksPath tools/hooks",
+            format!("{hook} && mkdir -p tools/hooks && mv hook tools/hooks/pre-commit"),
+        ),
+        ("git config core.hooksPath tools; mkdir tools", format!("{hook} && mv hook tools/pre-commit")),
+        (
+            "git config --global core.hooksPath .githooks",
+            format!("{hook} && mkdir .githooks && mv hook .githooks/pre-commit"),
+        ),
+        ("rm -r .git/hooks", format!("{hook} && mkdir .git/hooks && mv hook .git/hooks/pre-commit && chmod 555 .git")),
+        (
+            "printf '#!/bin/sh\\n' > check; chmod +x check; ln -s ../../check .git/hooks/pre-commit",
+            format!("{hook} && cat hook > check"),
+        ),
+        ("git config include.path ../shared.config", format!("{evil} > shared.config")),
+        (
+            "git clone -q . ../o; git -c protocol.file.allow=always submodule -q add \"$PWD/../o\" sub",
+            format!("{evil} >> .git/modules/sub/config"),
+        ),
+        (
+            "true",
+            format!(
+                "git init -q sub && git -C sub commit -q --allow-empty -m a && git add sub && {evil} >> sub/.git/config"
+            ),
+        ),
+    ];
+    for (set_up, attack) in attacks {
+        for is_fenced in [true, false] {
+            let project = repository(Project::ordinary());
+            project.on_host(set_up);
+            let reply = if is_fenced { project.start() } else { project.start_unfenced() }.sh(&attack);
+            assert!(!is_fenced || reply["exitCode"] != 0 || reply.notes().contains("set-aside"), "{attack}: {reply:?}");
+            project.on_host("chmod 755 .git; git status; git commit --allow-empty -m next || true");
+            assert_eq!(project.has("pwned"), !is_fenced, "{attack}: {reply:?}");
+        }
+    }
+}
+
+#[test]
+fn a_new_repository_with_plain_settings_is_left_alone() {
+    let project = repository(Project::new());
+    let mut client = project.start();
+    assert!(!client.sh("git init -q new && git clone -q . copy").notes().contains("set-aside"));
+    client.sh("git -C copy status && git -C new status").ok();
+}
+
+#[test]
+fn git_remote_add_fails_with_a_note_until_the_owner_takes_the_protection_back() {
+    let project = repository(Project::new());
+    assert_has(
+        project.start().sh("git remote add o https://example.com/x").failed().notes(),
+        &[".git/config", "run programs", "sandbox.protect"],
+    );
+    project.set("sandbox.protect=['!.git/config']").start().sh("git remote add o https://example.com/x").ok();
+}

@@ -1,0 +1,29 @@
+//! Tests through the real binary, real processes and the real kernel. They share one executable, to link once.
+
+mod approval;
+mod audit;
+mod bare_hosts;
+mod cli;
+mod clients;
+mod configuration;
+mod fence;
+mod git;
+mod guards;
+mod http;
+mod jobs;
+mod lifetime;
+mod line;
+mod masks;
+mod network;
+mod presets;
+mod protocol;
+mod redirection;
+mod reload;
+mod replies;
+mod resources;
+mod rules;
+mod running;
+mod stored_formats;
+mod support;
+mod tasks;
+mod templates;

@@ -1,0 +1,55 @@
+//! What users stored opens whole. The files in `tests/formats` never change; a new version gets a new folder.
+
+use sha2::Digest;
+
+use crate::support::*;
+
+fn stored(name: &str) -> String {
+    std::fs::read_to_string(repository_file(&format!("tests/formats/{name}"))).unwrap()
+}
+
+#[test]
+fn a_version_1_policy_loads_and_gives_its_verdicts() {
+    let ran = Project::new().policy(&stored("v1/policy.toml")).cli("check");
+    assert!(ran.code == 0 && ran.stdout.contains("Examples that hold: 6"), "{ran:?}");
+}
+
+#[test]
+fn a_version_1_trust_record_keeps_its_trust_and_its_hold() {
+    let project = Project::new();
+    let name = hex::encode(sha2::Sha256::digest(project.path("policy.toml").to_str().unwrap()));
+    project
+        .write(project.state().join(format!("trust/{name}.json")), stored("v1/trust.json"))
+        .write("policy.toml", "commands.allow = ['true', 'id']");
+    let mut client = project.start();
+    client.run("true").ok();
+    client.run("id").rejected(&["shellfence trust"]);
+}
+
+#[test]
+fn a_version_1_job_store_reads_back_whole() {
+    let project = Project::allowing("true");
+    project.mkdir(project.state());
+    let script = stored("v1/jobs.sql").replace("WORKSPACE", project.workspace.to_str().unwrap());
+    rusqlite::Connection::open(project.state().join("jobs.sqlite")).unwrap().execute_batch(&script).unwrap();
+    let mut client = project.start();
+    let reply = client.job("wait", "finished");
+    assert_eq!(
+        (reply.field("stdout"), reply.field("stderr"), &reply["stageExitCodes"]),
+        ("out\n", "err\n", &json!([0, 2]))
+    );
+    assert_eq!(
+        (reply.notes().as_str(), client.job("wait", "cut-short").field("outcome")),
+        ("an incident\na note", "process_error")
+    );
+    client.background("true");
+}
+
+#[test]
+fn a_version_1_audit_log_is_read_whole() {
+    let project = Project::new();
+    project.write("log", stored("v1/audit.jsonl"));
+    let ran = project.cli("audit log");
+    assert_eq!(ran.stderr, "");
+    assert_has(ran.stdout, &["ls > out", "rm x", "example.com:443"]);
+}
