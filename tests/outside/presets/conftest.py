@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from project import ORDINARY, Project, write
+
+
+@pytest.fixture(scope="session")
+def tools() -> Iterator[Path]:
+    """Stands in for the resolver and the user database, and puts the programs where an ordinary user can run them."""
+    assert os.getpid() == 1, "start these tests with ./run, which keeps their mounts from the host"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        stand_ins = {
+            "hosts": "127.0.0.1 localhost registry.test git.example.com\n",
+            "nsswitch.conf": "hosts: files\n",
+            "passwd": f"root:x:0:0::/root:/bin/sh\ngit:x:{ORDINARY}:{ORDINARY}::/:/bin/sh\n",
+        }
+        write(folder, stand_ins)
+        for file in stand_ins:
+            subprocess.check_call(["mount", "--bind", folder / file, f"/etc/{file}"])
+        subprocess.check_call(["ip", "link", "set", "lo", "up"])
+        shutil.copy(os.environ["SHELLFENCE"], folder / "shellfence")
+        (folder / "go").mkdir()
+        subprocess.check_call(["mount", "--bind", "-r", f"{os.environ['CONDA']}/go", folder / "go"])
+        yield folder
+        subprocess.check_call(["umount", "--lazy", folder / "go"])
+
+
+@pytest.fixture
+def project(tools: Path) -> Project:
+    return Project(Path(tempfile.mkdtemp(dir=tools)), tools)
