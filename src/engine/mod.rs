@@ -80,7 +80,11 @@ async fn try_run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> std::i
     };
     stdout.finish(live);
     stderr.finish(live);
-    Ok(run.conclude(result, cut_short.or((stdout.overflowed || stderr.overflowed).then_some(Outcome::OutputCap))))
+    let cut_short = cut_short.or((stdout.overflowed || stderr.overflowed).then_some(Outcome::OutputCap));
+    // Closing the pipes can wait until the reply has gone out.
+    let spent = (stdout, stderr, run.writers.clone());
+    tokio::spawn(async move { (tokio::task::yield_now().await, spent).0 });
+    Ok(run.conclude(result, cut_short))
 }
 
 impl Run<'_> {

@@ -36,7 +36,16 @@ struct Watch {
 impl LivePolicy {
     pub fn watch(self: &Arc<Self>) -> std::io::Result<()> {
         let policy = self.clone();
-        std::thread::Builder::new().name("reload".into()).spawn(move || Watch::new(policy).run()).map(drop)
+        // A file that is in force is watched before the first call, so that no writer can open it unseen.
+        let armed = self.current().file.is_some().then(|| Watch::new(self.clone()));
+        let watch = move || {
+            let unhurried = || {
+                std::thread::sleep(QUIET);
+                Watch::new(policy)
+            };
+            armed.unwrap_or_else(unhurried).run();
+        };
+        std::thread::Builder::new().name("reload".into()).spawn(watch).map(drop)
     }
 }
 
@@ -49,12 +58,13 @@ impl Watch {
             .inspect_err(|error| tracing::warn!("cannot watch the policy ({error}), so it is checked once a second"))
             .ok();
         let (inputs, folders, stamps, being_written) = Default::default();
-        Self { policy, watcher, events, inputs, folders, stamps, being_written }
+        let mut watch = Self { policy, watcher, events, inputs, folders, stamps, being_written };
+        watch.arm();
+        watch
     }
 
     fn run(mut self) {
         // The first round catches a save that came between start-up's read and the watch.
-        self.arm();
         loop {
             let deadline = Instant::now() + MAX_DELAY;
             while self.next_change(QUIET) && Instant::now() < deadline {}

@@ -63,17 +63,25 @@ impl Family {
     }
 }
 
-/// A forked process that has yet to be fenced.
+/// A cell that still sees the host's files.
 pub struct Newborn {
     pid: i32,
     line: Line,
     family: Arc<Family>,
+    loopback: Option<Arc<Loopback>>,
+    cgroup: Option<os::Cgroup>,
 }
 
 pub enum Setback {
     /// Something has changed, and another try may work.
     Retry(String),
     Fatal(String),
+}
+
+impl Setback {
+    pub fn stale() -> Self {
+        Self::Retry("the files to hide or protect keep changing".into())
+    }
 }
 
 impl From<std::io::Error> for Setback {
@@ -154,15 +162,10 @@ impl Cells {
         Ok(Some(self.scratch.get_or_try_init(create).await?))
     }
 
-    pub async fn fork(&self, level: Level) -> Result<Newborn, Setback> {
+    /// Starts a cell, and gives it the part of the fence that needs no view.
+    pub async fn fork(&self, level: Level, profile: &Profile) -> Result<Newborn, Setback> {
         let family = self.family(level)?;
-        let (pid, line) = family.nursery.fork().await?.map_err(|why| self.failed(level, why))?;
-        Ok(Newborn { pid, line, family })
-    }
-
-    pub async fn fence(&self, newborn: Newborn, profile: &Profile, view: Arc<View>) -> Result<Cell, Setback> {
-        let Newborn { pid, mut line, family } = newborn;
-        let level = view.level;
+        let (pid, mut line) = family.nursery.fork().await?.map_err(|why| self.failed(level, why))?;
         let (cgroup, rlimits) = self.limit(&family, pid, level, profile.resources).await?;
         let has_own_network = level == Level::Namespaces && !profile.has_host_network();
         let slot = has_own_network.then(|| family.loopbacks.slot(&profile.network));
@@ -183,17 +186,29 @@ impl Cells {
                 return Err(Setback::Fatal(format!("`sandbox.network` and `listen` need user namespaces. {fixes}")));
             }
         };
-        let setup = Setup { level, layout: view.layout.clone(), network, rlimits, landlock_abi: self.landlock_abi };
+        let setup = Setup { level, network, rlimits, landlock_abi: self.landlock_abi };
         line.send(&setup, loopback.as_ref().map(|loopback| loopback.namespace.as_fd()).as_slice()).await?;
-        match line.receive().await? {
-            Reply::Done => self.namespaces_work.fetch_or(level == Level::Namespaces, Ordering::Relaxed),
-            Reply::Failed(why) => return Err(self.failed(level, why)),
-            _ => return Err(Setback::Retry("the files to hide or protect keep changing".into())),
-        };
+        self.confirm(level, &mut line).await?;
         if let Some(slot) = &mut making {
             loopback = Some(slot.insert(Loopback::start(&profile.network, line.take_descriptors())?).clone());
         }
+        Ok(Newborn { pid, line, family, loopback, cgroup })
+    }
+
+    pub async fn fence(&self, newborn: Newborn, view: Arc<View>) -> Result<Cell, Setback> {
+        let Newborn { pid, mut line, family, loopback, cgroup } = newborn;
+        line.send(&view.layout, &[]).await?;
+        self.confirm(view.level, &mut line).await?;
+        self.namespaces_work.fetch_or(view.level == Level::Namespaces, Ordering::Relaxed);
         Ok(Cell { line, view, loopback, cgroup, hits: [0; 2], idle_since: Instant::now(), pid, family })
+    }
+
+    async fn confirm(&self, level: Level, line: &mut Line) -> Result<(), Setback> {
+        match line.receive().await? {
+            Reply::Done => Ok(()),
+            Reply::Failed(why) => Err(self.failed(level, why)),
+            _ => Err(Setback::stale()),
+        }
     }
 
     /// Puts the cell in a cgroup if the policy sets a limit and there is one to be had. Returns what is left to rlimits.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::cells::{Cell, Cells, Newborn, Setback};
+use super::cells::{Cell, Cells, Setback};
 use super::network::{Inlets, proxy_variables};
 use super::view::{Backlog, Brief, Ground, Subject, Survey, View};
 use super::wire::{Reply, Request};
@@ -179,7 +179,7 @@ impl Sandbox {
         match cell.line.receive().await {
             Ok(Reply::Stale) => {
                 site.view.lock().await.take_if(|view| Arc::ptr_eq(view, &cell.view));
-                Err(Setback::Retry("the files to hide or protect keep changing".into()))
+                Err(Setback::stale())
             }
             Ok(reply) => Ok((cell, reply)),
             // It ended with the request unread, so nothing has run.
@@ -214,18 +214,14 @@ impl Sandbox {
     async fn take_cell(&self, site: &Arc<Site>) -> Result<Cell, Setback> {
         let level = self.cells.level(site.profile.mode).map_err(Setback::Fatal)?;
         let mut slot = site.view.lock().await;
-        let (view, newborn): (_, Option<Newborn>) = match slot.is_none() {
-            // Forking overlaps with the first walk of the workspace.
-            true => {
-                let (view, newborn) = tokio::join!(self.current_view(site, level, &mut slot), self.cells.fork(level));
-                (view?, Some(newborn?))
-            }
-            false => (self.current_view(site, level, &mut slot).await?, None),
-        };
-        if let Some(newborn) = newborn {
-            // The lock stays held, so that a call that arrives during the warm-up takes this cell.
-            return self.cells.fence(newborn, &site.profile, view).await.inspect_err(|_| *slot = None);
+        if slot.is_none() {
+            // The first walk of the workspace overlaps with the rest. The lock stays held, so that a call that
+            // arrives during the warm-up takes this cell.
+            let (view, newborn) =
+                tokio::join!(self.current_view(site, level, &mut slot), self.cells.fork(level, &site.profile));
+            return self.cells.fence(newborn?, view?).await.inspect_err(|_| *slot = None);
         }
+        let view = self.current_view(site, level, &mut slot).await?;
         drop(slot);
         {
             let mut idle = site.idle.locked();
@@ -234,7 +230,7 @@ impl Sandbox {
                 return Ok(cell);
             }
         }
-        let fenced = self.cells.fence(self.cells.fork(level).await?, &site.profile, view.clone()).await;
+        let fenced = self.cells.fence(self.cells.fork(level, &site.profile).await?, view.clone()).await;
         if fenced.is_err() {
             site.view.lock().await.take_if(|current| Arc::ptr_eq(current, &view));
         }

@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
-use super::wire::Setup;
+use super::helper::Program;
+use super::wire::{Layout, Setup};
 use super::{Level, Resources};
 
 pub const RECEIVE_FLAGS: rustix::net::RecvFlags = rustix::net::RecvFlags::empty();
@@ -61,12 +63,21 @@ pub fn fork_cell(_has_namespaces: bool) -> io::Result<Option<Pid>> {
 
 pub struct Fence;
 
-impl Fence {
-    pub fn confine_child(&self, _: &mut std::process::Command) {}
+pub fn isolate(setup: &Setup, _network: Option<OwnedFd>) -> io::Result<Vec<OwnedFd>> {
+    if setup.level == Level::Off { Ok(Vec::new()) } else { Err(unsupported()) }
 }
 
-pub fn confine(setup: &Setup, _network: Option<OwnedFd>) -> io::Result<(Fence, Vec<OwnedFd>)> {
-    if setup.level == Level::Off { Ok((Fence, Vec::new())) } else { Err(unsupported()) }
+pub fn confine(_: &Setup, _: &Layout) -> io::Result<Fence> {
+    Ok(Fence)
+}
+
+pub fn spawn(program: &Program, _: &Fence) -> io::Result<Pid> {
+    let (name, arguments) = program.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let [stdin, stdout, stderr] = program.streams.map(|stream| stream.try_clone_to_owned());
+    #[expect(clippy::disallowed_methods, reason = "this is the one place that starts a client's command")]
+    let mut command = std::process::Command::new(program.path);
+    command.arg0(name).args(arguments).env_clear().envs(program.env.iter().cloned()).process_group(0);
+    Ok(Pid::from_child(&command.stdin(stdin?).stdout(stdout?).stderr(stderr?).spawn()?))
 }
 
 pub fn rename_in_place(_: &Path, _: &std::ffi::OsStr) -> io::Result<()> {

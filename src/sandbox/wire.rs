@@ -69,10 +69,10 @@ pub enum NetworkSetup {
     Closed,
 }
 
+/// A cell's first message. The layout follows on its own, so that it can be worked out meanwhile.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub level: Level,
-    pub layout: Layout,
     pub network: NetworkSetup,
     pub rlimits: Resources,
     pub landlock_abi: u32,

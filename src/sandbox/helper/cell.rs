@@ -1,16 +1,16 @@
 //! A cell puts up the fence once, then serves one request at a time from inside it.
 
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::{ChildWatch, Event, files};
-use crate::sandbox::wire::{Channel, Exit, Reply, Request, Setup};
+use crate::sandbox::wire::{Channel, Exit, Layout, Reply, Request, Setup};
 use crate::sandbox::{Level, Resources, os};
 use crate::text::{cause, quote};
 
@@ -26,31 +26,50 @@ struct Cell {
     recheck: Vec<PathBuf>,
     /// In a PID namespace, the cell's own end is the end of all that it started.
     is_init: bool,
+    null: File,
+}
+
+/// A command, ready to start in a process group of its own.
+pub struct Program<'a> {
+    pub path: &'a OsStr,
+    pub argv: &'a [String],
+    pub env: &'a [(OsString, OsString)],
+    pub streams: [BorrowedFd<'a>; 3],
 }
 
 pub fn serve(mut channel: Channel) -> io::Result<()> {
     let watch = ChildWatch::new()?;
     let setup: Setup = channel.receive()?;
-    let confined = os::confine(&setup, channel.take_descriptors().pop());
-    let (fence, handles) = match confined.and_then(|done| set_rlimits(setup.rlimits).map(|()| done)) {
-        Ok(done) => done,
-        Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => return channel.send(&Reply::Stale, &[]),
-        Err(error) => return channel.send(&Reply::Failed(error.to_string()), &[]),
-    };
+    let isolated = os::isolate(&setup, channel.take_descriptors().pop());
+    let handles = report_failure(&channel, isolated)?;
     channel.send(&Reply::Done, &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
     drop(handles);
 
-    let Setup { level, layout, .. } = setup;
+    let layout: Layout = channel.receive()?;
+    let fence = report_failure(&channel, os::confine(&setup, &layout))?;
+    report_failure(&channel, set_rlimits(setup.rlimits))?;
+    // Opened behind the fence, since the cell's own would let root change the mode of the host's.
+    let null = report_failure(&channel, File::options().read(true).write(true).open("/dev/null"))?;
+    channel.send(&Reply::Done, &[])?;
+
+    let level = setup.level;
     let is_init = level == Level::Namespaces;
     let others = [("/tmp", is_init), ("/dev/shm", is_init), ("/", layout.has_root || level == Level::Off)];
     let others = others.into_iter().filter(|(_, is_readable)| *is_readable).map(|(folder, _)| folder.into());
     let readable = layout.grants.into_iter().map(|grant| grant.path).chain(others).collect();
-    let mut cell = Cell { channel, watch, fence, readable, recheck: layout.recheck, is_init };
+    let mut cell = Cell { channel, watch, fence, readable, recheck: layout.recheck, is_init, null };
     loop {
         let request = cell.channel.receive()?;
         let descriptors = cell.channel.take_descriptors();
         cell.answer(request, descriptors)?;
     }
+}
+
+fn report_failure<T>(channel: &Channel, outcome: io::Result<T>) -> io::Result<T> {
+    outcome.inspect_err(|error| {
+        let is_stale = error.kind() == io::ErrorKind::StaleNetworkFileHandle;
+        let _ = channel.send(&if is_stale { Reply::Stale } else { Reply::Failed(error.to_string()) }, &[]);
+    })
 }
 
 fn set_rlimits(limits: Resources) -> io::Result<()> {
@@ -81,15 +100,12 @@ impl Cell {
         }
         let handed = match request {
             Request::Run { program, argv, env, streams, .. } => {
-                #[expect(clippy::disallowed_methods, reason = "this is the one place that starts a client's command")]
-                let mut command = Command::new(program);
-                let (name, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-                command.arg0(name).args(arguments).env_clear().envs(env).process_group(0);
-                let mut given = descriptors.into_iter().map(Stdio::from);
-                let [stdin, stdout, stderr] =
-                    streams.map(|is_given| is_given.then(|| given.next()).flatten().unwrap_or_else(Stdio::null));
-                command.stdin(stdin).stdout(stdout).stderr(stderr);
-                return self.run(command, name);
+                let mut given = descriptors.iter().map(AsFd::as_fd);
+                let streams =
+                    streams.map(|is_given| is_given.then(|| given.next()).flatten().unwrap_or(self.null.as_fd()));
+                let started = os::spawn(&Program { path: &program, argv: &argv, env: &env, streams }, &self.fence);
+                drop(descriptors);
+                return self.follow(started, argv.first().map_or("", String::as_str));
             }
             Request::Glob { pattern, .. } => {
                 return self.channel.send(&files::glob(&pattern).map_or_else(Reply::Failed, Reply::Matches), &[]);
@@ -119,17 +135,11 @@ impl Cell {
         }
     }
 
-    fn run(&mut self, mut command: Command, name: &str) -> io::Result<()> {
-        self.fence.confine_child(&mut command);
-        let spawned = command.spawn();
-        drop(command);
-        let child = match spawned {
-            Ok(child) => Pid::from_child(&child),
-            Err(error) => {
-                return self
-                    .channel
-                    .send(&Reply::Failed(format!("{} failed to start: {}.", quote(name), cause(&error))), &[]);
-            }
+    fn follow(&mut self, started: io::Result<Pid>, name: &str) -> io::Result<()> {
+        let failure = |error| Reply::Failed(format!("{} failed to start: {}.", quote(name), cause(&error)));
+        let child = match started {
+            Ok(child) => child,
+            Err(error) => return self.channel.send(&failure(error), &[]),
         };
         let ended = self.channel.send(&Reply::Done, &[]).and_then(|()| self.supervise(child));
         if !self.is_init {

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+pub use self::cell::Program;
 pub use self::nursery::run_helper;
 use super::wire::Channel;
 

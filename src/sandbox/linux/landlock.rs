@@ -11,7 +11,7 @@ use landlock::{
 use rustix::fs::FileType;
 
 use super::{checked, open_exactly};
-use crate::sandbox::wire::{Access, Setup};
+use crate::sandbox::wire::{Access, Layout};
 
 const NEWEST_KNOWN_ABI: u32 = 10;
 const CREATE_RULESET_VERSION: u32 = 1;
@@ -67,10 +67,10 @@ impl Builder {
 }
 
 /// A second fence behind the mounts. It also stops commands from changing those mounts.
-pub fn for_mount_view(setup: &Setup, has_host_network: bool) -> io::Result<OwnedFd> {
+pub fn for_mount_view(layout: &Layout, abi: u32, has_host_network: bool) -> io::Result<OwnedFd> {
     let scopes = if has_host_network { Scope::AbstractUnixSocket.into() } else { BitFlags::empty() };
-    let mut builder = Builder::new(setup.landlock_abi, scopes)?;
-    let grants = &setup.layout.grants;
+    let mut builder = Builder::new(abi, scopes)?;
+    let grants = &layout.grants;
     builder.allow("/".as_ref(), Access::Read, false)?;
     builder.allow("/dev".as_ref(), Access::Write, false)?;
     for private in ["/tmp", "/dev/shm"].map(Path::new) {
@@ -83,9 +83,9 @@ pub fn for_mount_view(setup: &Setup, has_host_network: bool) -> io::Result<Owned
     builder.finish()
 }
 
-pub fn for_bare_host(setup: &Setup) -> io::Result<OwnedFd> {
-    let mut builder = Builder::new(setup.landlock_abi, Scope::AbstractUnixSocket | Scope::Signal)?;
-    for grant in &setup.layout.carved {
+pub fn for_bare_host(layout: &Layout, abi: u32) -> io::Result<OwnedFd> {
+    let mut builder = Builder::new(abi, Scope::AbstractUnixSocket | Scope::Signal)?;
+    for grant in &layout.carved {
         match builder.allow(&grant.path, grant.access, false) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             added => added?,

@@ -6,15 +6,13 @@ mod landlock;
 mod mounts;
 mod namespaces;
 mod seccomp;
+mod spawn;
 mod watch;
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Arc;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit};
@@ -22,9 +20,10 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 
 pub use self::cgroup::{Cgroup, Cgroups};
 pub use self::landlock::abi as landlock_abi;
+pub use self::spawn::spawn;
 pub use self::watch::FolderWatch;
 use super::Level;
-use super::wire::{NetworkSetup, Setup};
+use super::wire::{Layout, NetworkSetup, Setup};
 
 pub const RECEIVE_FLAGS: rustix::net::RecvFlags = rustix::net::RecvFlags::CMSG_CLOEXEC;
 
@@ -133,47 +132,56 @@ pub fn fork_cell(has_namespaces: bool) -> io::Result<Option<Pid>> {
 
 /// What each command gets on top of its cell's own fence.
 #[derive(Default)]
-pub struct Fence(Option<Arc<(OwnedFd, Option<seccompiler::BpfProgram>)>>);
+pub struct Fence {
+    ruleset: Option<OwnedFd>,
+    signal_filter: Option<seccompiler::BpfProgram>,
+}
 
 impl Fence {
     /// Without a PID namespace, only a Landlock domain of its own keeps a command away from its cell.
-    pub fn confine_child(&self, command: &mut Command) {
-        let Some(inner) = self.0.clone() else { return };
-        let confine = move || {
-            landlock::restrict(&inner.0)?;
-            inner.1.as_ref().map_or(Ok(()), |filter| seccomp::install(filter, 0).map(drop))
-        };
-        // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
-        unsafe { command.pre_exec(confine) };
+    /// Safe between fork and exec.
+    fn confine_child(&self) -> io::Result<()> {
+        self.ruleset.iter().try_for_each(landlock::restrict)?;
+        self.signal_filter.iter().try_for_each(|filter| seccomp::install(filter, 0).map(drop))
     }
 }
 
-/// Fences the calling process. Returns the handles that `setup.network` asks for.
-pub fn confine(setup: &Setup, network: Option<OwnedFd>) -> io::Result<(Fence, Vec<OwnedFd>)> {
-    let has_host_network = matches!(setup.network, NetworkSetup::Host);
-    if setup.level == Level::Namespaces {
-        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-        let handles = namespaces::enter_network(&setup.network, network)?;
-        mounts::build(&setup.layout)?;
-        drop_privileges()?;
-        if setup.landlock_abi > 0 {
-            landlock::restrict(&landlock::for_mount_view(setup, has_host_network)?).step("applying Landlock")?;
+/// The part of the fence that does not depend on files. Returns the handles that `setup.network` asks for.
+pub fn isolate(setup: &Setup, network: Option<OwnedFd>) -> io::Result<Vec<OwnedFd>> {
+    if setup.level != Level::Namespaces {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        return Ok(Vec::new());
+    }
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let handles = namespaces::enter_network(&setup.network, network)?;
+    seccomp::confine_in_namespaces()?;
+    Ok(handles)
+}
+
+/// Completes the fence around the calling process.
+pub fn confine(setup: &Setup, layout: &Layout) -> io::Result<Fence> {
+    let (abi, has_host_network) = (setup.landlock_abi, matches!(setup.network, NetworkSetup::Host));
+    match setup.level {
+        Level::Off => Ok(Fence::default()),
+        Level::Namespaces => {
+            mounts::build(layout)?;
+            drop_privileges()?;
+            if abi > 0 {
+                landlock::restrict(&landlock::for_mount_view(layout, abi, has_host_network)?)
+                    .step("applying Landlock")?;
+            }
+            Ok(Fence::default())
         }
-        seccomp::confine_in_namespaces()?;
-        return Ok((Fence::default(), handles));
+        Level::Landlock | Level::Outer => {
+            drop_privileges()?;
+            let (ruleset, broker) = (landlock::for_bare_host(layout, abi)?, broker::start(&layout.carved)?);
+            landlock::restrict(&ruleset).step("applying Landlock")?;
+            if let Some(listener) = seccomp::confine_on_bare_host(abi, has_host_network)? {
+                let _ = broker.send(listener);
+            }
+            Ok(Fence { ruleset: Some(ruleset), signal_filter: seccomp::for_signals(abi)? })
+        }
     }
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    if setup.level == Level::Off {
-        return Ok((Fence::default(), Vec::new()));
-    }
-    drop_privileges()?;
-    let ruleset = landlock::for_bare_host(setup)?;
-    let broker = broker::start(&setup.layout.carved)?;
-    landlock::restrict(&ruleset).step("applying Landlock")?;
-    if let Some(listener) = seccomp::confine_on_bare_host(setup.landlock_abi, has_host_network)? {
-        let _ = broker.send(listener);
-    }
-    Ok((Fence(Some(Arc::new((ruleset, seccomp::for_signals(setup.landlock_abi)?)))), Vec::new()))
 }
 
 /// With `no_new_privs`, not even root gets a capability back by running a program.

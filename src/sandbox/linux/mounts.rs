@@ -31,6 +31,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 /// Out of every command's reach, once the real `/proc` covers it.
 const BACKSTAGE: &str = "/proc";
+const SECOND_VIEW: &str = "/proc/view";
 const STAND_IN_FILE: &str = "/proc/file";
 const STAND_IN_FOLDER: &str = "/proc/folder";
 
@@ -79,12 +80,11 @@ pub fn build(layout: &Layout) -> io::Result<()> {
         let _ = make_parents(layout, place, &mut skeletons).and_then(|()| symlink(text, place));
     }
     make_stand_ins()?;
-    for skeleton in &skeletons[1..] {
+    for skeleton in &skeletons {
         set_attributes(skeleton, READ_ONLY, 0)?;
     }
     mask(layout)?;
-    attach(&proc, BACKSTAGE.as_ref())?;
-    set_attributes(&skeletons[0], READ_ONLY, 0)
+    attach(&proc, BACKSTAGE.as_ref())
 }
 
 fn is_granted(layout: &Layout, path: &Path) -> bool {
@@ -133,8 +133,12 @@ fn new_file_system(kind: &str, options: &[(&str, &str)], attributes: MountAttrFl
 }
 
 fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+    attach_to(tree, &open_exactly(target)?, target)
+}
+
+fn attach_to(tree: &OwnedFd, place: &OwnedFd, target: &Path) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    match rustix::mount::move_mount(tree.as_fd(), "", open_exactly(target)?, "", flags) {
+    match rustix::mount::move_mount(tree.as_fd(), "", place, "", flags) {
         Err(rustix::io::Errno::NOENT) => Err(io::ErrorKind::StaleNetworkFileHandle.into()),
         attached => attached.step(format_args!("mounting {}", target.display())),
     }
@@ -194,41 +198,39 @@ fn make_mount_point(path: &Path, is_folder: bool) -> io::Result<()> {
 
 /// They give a permission error. The file is not empty, because some archivers never open an empty one.
 fn make_stand_ins() -> io::Result<()> {
-    fs::create_dir(BACKSTAGE)?;
+    fs::create_dir_all(SECOND_VIEW)?;
     fs::DirBuilder::new().mode(0o000).create(STAND_IN_FOLDER)?;
     fs::File::options().write(true).create_new(true).mode(0o000).open(STAND_IN_FILE)?.set_len(1)
 }
 
 fn mask(layout: &Layout) -> io::Result<()> {
-    for (index, grant) in layout.grants.iter().enumerate().filter(|(_, grant)| grant.access == Access::Write) {
-        pin_folders(layout, &grant.path, &Path::new(BACKSTAGE).join(index.to_string()))?;
+    for grant in layout.grants.iter().filter(|grant| grant.access == Access::Write) {
+        pin_folders(layout, &grant.path)?;
     }
-    for path in &layout.protected {
-        attach(&copy_tree(path, READ_ONLY)?, path)?;
-    }
-    for path in &layout.hidden {
-        let stand_in = if is_folder(&open_exactly(path)?)? { STAND_IN_FOLDER } else { STAND_IN_FILE };
-        attach(&copy_tree(stand_in.as_ref(), READ_ONLY)?, path)?;
-    }
-    Ok(())
+    layout.protected.iter().try_for_each(|path| attach(&copy_tree(path, READ_ONLY)?, path))?;
+    layout.hidden.iter().try_for_each(|path| cover(path))
+}
+
+/// A copy of a mount is read-only if the mount is, so call this once the root has been made so.
+fn cover(path: &Path) -> io::Result<()> {
+    let target = open_exactly(path)?;
+    let stand_in = if is_folder(&target)? { STAND_IN_FOLDER } else { STAND_IN_FILE };
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    attach_to(&rustix::mount::open_tree(CWD, stand_in, flags).step("copying a stand-in")?, &target, path)
 }
 
 /// Keeps the folders above each mask from being renamed, which would carry a file away from its pattern.
 ///
 /// A folder cannot be renamed while it is a mount point anywhere in the namespace. Mounting on it in a second
 /// view leaves the first view in one piece, so that files still move between folders without EXDEV.
-fn pin_folders(layout: &Layout, root: &Path, second_view: &Path) -> io::Result<()> {
+fn pin_folders(layout: &Layout, root: &Path) -> io::Result<()> {
     let masks = layout.hidden.iter().chain(&layout.protected).filter_map(|mask| mask.strip_prefix(root).ok());
     let folders: BTreeSet<_> =
         masks.flat_map(|mask| mask.ancestors().skip(1)).filter(|f| f.parent().is_some()).collect();
     if folders.is_empty() {
         return Ok(());
     }
-    fs::create_dir(second_view)?;
-    attach(&copy_tree(root, READ_ONLY)?, second_view)?;
+    attach(&copy_tree(root, READ_ONLY)?, SECOND_VIEW.as_ref())?;
     // Deepest first, since each mount covers what is below it.
-    folders
-        .iter()
-        .rev()
-        .try_for_each(|folder| attach(&copy_tree(STAND_IN_FOLDER.as_ref(), READ_ONLY)?, &second_view.join(folder)))
+    folders.iter().rev().try_for_each(|folder| cover(&Path::new(SECOND_VIEW).join(folder)))
 }

@@ -23,7 +23,8 @@ const FS_IOC_FSSETXATTR: u64 = 0x401c_5820;
 const FS_IOC_ENABLE_VERITY: u64 = 0x4080_6685;
 
 /// Ways round the other fences, and parts of the kernel that no build needs.
-const NEVER: [c_long; 23] = [
+/// Mounting is not here: it takes a capability, and without a new user namespace there is no way to one.
+const NEVER: [c_long; 13] = [
     libc::SYS_io_uring_setup,
     libc::SYS_io_uring_enter,
     libc::SYS_io_uring_register,
@@ -33,17 +34,7 @@ const NEVER: [c_long; 23] = [
     libc::SYS_bpf,
     libc::SYS_perf_event_open,
     libc::SYS_userfaultfd,
-    libc::SYS_open_by_handle_at,
     libc::SYS_syslog,
-    libc::SYS_setns,
-    libc::SYS_mount,
-    libc::SYS_umount2,
-    libc::SYS_pivot_root,
-    libc::SYS_open_tree,
-    libc::SYS_move_mount,
-    libc::SYS_fsopen,
-    libc::SYS_fspick,
-    libc::SYS_mount_setattr,
     libc::SYS_fanotify_init,
     FILE_SETATTR,
     // Its flags are in memory, where a filter cannot read them. libc falls back to clone.
