@@ -60,6 +60,14 @@ impl Record {
         }
     }
 
+    /// Every policy file that counts when it is merely found.
+    pub fn trusted_files() -> Vec<PathBuf> {
+        let entries = paths::state_dir().and_then(|state| state.join("trust").read_dir().ok()).into_iter().flatten();
+        let records =
+            entries.filter_map(|entry| serde_json::from_slice::<Self>(&std::fs::read(entry.ok()?.path()).ok()?).ok());
+        records.filter(|record| record.trusted).map(|record| record.path).collect()
+    }
+
     pub fn write(&self) -> io::Result<()> {
         let location = Self::location(&self.path).ok_or_else(|| io::Error::other("set HOME or XDG_STATE_HOME"))?;
         let folder = location.parent().unwrap_or(&location);

@@ -37,6 +37,7 @@ struct Run<'a> {
     ending: Ending,
     /// The fence and the folder of the last stage that failed.
     failed: Option<(Witness, PathBuf)>,
+    succeeded: Option<(Witness, PathBuf)>,
 }
 
 impl From<std::io::Error> for Ending {
@@ -57,8 +58,16 @@ async fn try_run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> std::i
     let ((mut stdout, to_stdout), (mut stderr, to_stderr)) = (Drain::new(0, masker.clone())?, Drain::new(1, masker)?);
     let halt = CancellationToken::new();
     let writers = [to_stdout.into(), to_stderr.into()];
-    let mut run =
-        Run { sandbox, permit, live, halt: halt.clone(), writers, ending: Ending::new(Outcome::Exited), failed: None };
+    let mut run = Run {
+        sandbox,
+        permit,
+        live,
+        halt: halt.clone(),
+        writers,
+        ending: Ending::new(Outcome::Exited),
+        failed: None,
+        succeeded: None,
+    };
 
     let mut cut_short = None;
     let deadline = permit.allowance().timeout;
@@ -89,10 +98,13 @@ async fn try_run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> std::i
 
 impl Run<'_> {
     fn conclude(self, result: Result<(), Ending>, cut_short: Option<Outcome>) -> Ending {
-        let Self { mut ending, permit, live, failed, .. } = self;
+        let Self { mut ending, permit, live, failed, succeeded, .. } = self;
         if let Some((witness, directory)) = failed {
             let [stdout, stderr] = live.output.locked().each_ref().map(|stream| stream.latest(COMPLAINT_BYTES));
             ending.notes.extend(witness.explain(&format!("{stdout}\n{stderr}"), &directory));
+        } else if let Some((witness, directory)) = succeeded {
+            let stderr = live.output.locked()[1].latest(COMPLAINT_BYTES);
+            ending.notes.extend(witness.explain_success(&stderr, &directory));
         }
         let allowance = permit.allowance();
         let (outcome, error) = match (cut_short, result) {

@@ -163,6 +163,7 @@ impl Run<'_> {
             ending.incidents.extend(each.notes);
             // A writer that its reader no longer needs is ended by SIGPIPE, and that is no failure.
             if [0, 128 + libc::SIGPIPE].contains(&code(exit)) || self.halt.is_cancelled() {
+                self.succeeded = Some((each.witness, step.directory.clone()));
                 continue;
             }
             if index + 1 < exits.len() {

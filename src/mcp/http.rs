@@ -108,7 +108,12 @@ impl Endpoint {
             self.check_room_for_session(&caller).await?;
         }
         head.extensions.insert(caller.clone());
-        let response = self.mcp.handle(Request::from_parts(head, Full::new(body))).await;
+        let ends_session = head.method == Method::DELETE;
+        let mut response = self.mcp.handle(Request::from_parts(head, Full::new(body))).await;
+        if ends_session && response.status() == StatusCode::ACCEPTED {
+            // The Python SDK takes 202 for a failure.
+            *response.status_mut() = StatusCode::NO_CONTENT;
+        }
         if let Some(id) = session_id(response.headers()) {
             self.session_owners.locked().entry(id).or_insert(caller);
         }

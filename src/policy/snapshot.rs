@@ -72,7 +72,7 @@ impl Snapshot {
         writable.extend(workspace_writable.then_some(&workspace));
         writable.sort();
         writable.dedup();
-        let writable = writable.into_iter().map(|path| Trace::of(path).real).collect();
+        let writable: Vec<_> = writable.into_iter().map(|path| Trace::of(path).real).collect();
 
         if let Some(tool) =
             tools().find(|tool| store_of(tool).is_some_and(|store| workspace.starts_with(Trace::of(&store).real)))
@@ -85,7 +85,10 @@ impl Snapshot {
             config.audit.file.clone().filter(|file| !file.starts_with("/dev") || file.starts_with("/dev/shm"));
         let hidden_paths = tools().filter_map(store_of).chain(audit_file).chain(sources.secret_files.clone()).collect();
         let policy_files = POLICY_NAMES.iter().map(|name| workspace.join(name)).chain(sources.candidates());
-        let protected_paths: indexmap::IndexSet<_> = policy_files.chain(sources.schema_files.clone()).collect();
+        let mut of_other_projects = crate::config::trust::Record::trusted_files();
+        of_other_projects.retain(|file| paths::is_under_any(&Trace::of(file).real, &writable));
+        let protected_paths: indexmap::IndexSet<_> =
+            policy_files.chain(of_other_projects).chain(sources.schema_files.clone()).collect();
 
         let snapshot = Self {
             hash: sources.fingerprint(

@@ -30,6 +30,7 @@ const OFFLINE: [&str; 11] = [
     "dial tcp",
     "dial udp",
 ];
+const UNCACHED: [&str; 3] = ["enotcached", "without `--offline`", "goproxy=off"];
 const REFUSED: [&str; 4] = ["connection refused", "econnrefused", "failed to connect", "couldn't connect"];
 const NO_MEMORY: [&str; 6] =
     ["cannot allocate", "out of memory", "memoryerror", "memory exhausted", "memory allocation", "allocation failed"];
@@ -70,6 +71,12 @@ impl Witness {
         notes.into_iter().take(MAX_NOTES).collect()
     }
 
+    /// Git reports success even when it could not write its config.
+    pub fn explain_success(&self, complaints: &str, directory: &Path) -> Vec<String> {
+        let blocked = complaints.lines().rfind(|line| line.contains("could not write config file"));
+        blocked.map(|line| self.explain(line, directory)).unwrap_or_default()
+    }
+
     fn about_limits(&self, line: &str) -> Option<String> {
         let resources = self.profile.resources;
         if !self.has_cgroup && resources.memory.is_some() && mentions(line, &NO_MEMORY) {
@@ -84,6 +91,11 @@ impl Witness {
     }
 
     fn about_network(&self, line: &str) -> Option<String> {
+        if mentions(line, &UNCACHED) {
+            return Some(
+                "Builds run offline. Download first, with a command such as `cargo fetch` or `npm install`.".into(),
+            );
+        }
         let is_bare = self.view.level.is_landlock_only();
         let lacks_sockets = is_bare && line.contains("socket") && mentions(line, &DENIED);
         match (mentions(line, &OFFLINE) || lacks_sockets, mentions(line, &REFUSED)) {
@@ -106,6 +118,11 @@ impl Witness {
     }
 
     fn about_files(&self, line: &str, lower: &str, directory: &Path) -> Option<String> {
+        if lower.contains("not a git repository (or any") {
+            return Some(
+                "Git cannot look above the workspace. If the repository starts there, name it as `workspace`.".into(),
+            );
+        }
         let is_denied = mentions(lower, &DENIED);
         let is_write = mentions(lower, &READ_ONLY) || mentions(lower, &BUSY);
         if !is_denied && !is_write && !mentions(lower, &MISSING) {
@@ -163,12 +180,10 @@ impl Witness {
             || layout.grants.iter().any(|grant| grant.path.starts_with(path))
             || (!is_write && ["/dev", "/proc"].iter().any(is_own));
         let key = if is_write { "`sandbox.write` grants it" } else { "`sandbox.read` or `sandbox.write` grants it" };
-        let private = if path.starts_with("/tmp") && self.view.level == Level::Namespaces {
-            " Commands have a /tmp of their own."
-        } else {
-            ""
-        };
-        (!is_reachable).then(|| format!("{} is outside the sandbox's grants; {key}.{private}", quote(path)))
+        (!is_reachable).then(|| match path.starts_with("/tmp") && self.view.level == Level::Namespaces {
+            true => format!("Commands have a /tmp of their own. If {} is in the host's, {key}.", quote(path)),
+            false => format!("{} is outside the sandbox's grants; {key}.", quote(path)),
+        })
     }
 
     fn about_writing(&self, paths: &[PathBuf], directory: &Path) -> Option<String> {

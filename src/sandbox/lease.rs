@@ -9,10 +9,12 @@ use tokio_util::sync::CancellationToken;
 use super::cells::Cell;
 use super::hints::Witness;
 use super::pool::Site;
+use super::view::View;
 use super::wire::{Exit, Reply, Request};
 
 /// A cell answers a stop within its own grace. One that does not is destroyed.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
+const GIT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Dropping a lease ends its cell, and whatever runs there.
 #[derive(Debug)]
@@ -52,8 +54,19 @@ impl Lease {
 
     /// Waits until the command, and every process that it started, is gone.
     pub async fn wait(mut self, stop: &CancellationToken) -> Ended {
+        let (view, mut notes) = (self.cell.view.clone(), Vec::new());
+        let can_plant = view.level.masks_workspace() && self.site.profile.workspace_writable;
         let line = &mut self.cell.line;
-        let reply = match stop.run_until_cancelled(line.receive()).await {
+        let early_reply = tokio::select! {
+            biased;
+            reply = line.receive() => Some(reply),
+            () = stop.cancelled() => None,
+            () = until_git_is_exposed(&self.site, &view), if can_plant => {
+                notes.push("The command was stopped, since git's config or hooks changed where it could write them.".into());
+                None
+            }
+        };
+        let reply = match early_reply {
             Some(reply) => reply.ok(),
             None => {
                 let _ = line.send(&Request::Stop, &[]).await;
@@ -64,15 +77,12 @@ impl Lease {
             Some(Reply::Exited { exit, leftovers }) => (Some(exit), !leftovers),
             _ => (None, false),
         };
-        let mut notes = self.limit_notes();
+        notes.extend(self.limit_notes());
         if !is_clean {
             self.cell.destroy().await;
         }
         notes.extend(self.cell.loopback.iter().filter_map(|loopback| loopback.refusals_since(self.since)));
-        if self.cell.view.level.masks_workspace()
-            && self.site.profile.workspace_writable
-            && let Some(survey) = self.site.current_survey().await
-        {
+        if can_plant && let Some(survey) = self.site.current_survey().await {
             notes.extend(self.cell.view.settle(&survey));
         }
         let witness = self.witness();
@@ -90,5 +100,15 @@ impl Lease {
         let processes =
             (hits[1] > before[1]).then(|| format!("A new process was refused at {}.", witness.process_limit()));
         memory.into_iter().chain(processes).collect()
+    }
+}
+
+/// A job may run for hours, and the owner does not wait for its end to run git.
+async fn until_git_is_exposed(site: &Site, view: &View) {
+    loop {
+        tokio::time::sleep(GIT_CHECK_INTERVAL).await;
+        if site.current_survey().await.is_some_and(|survey| view.is_git_exposed(&survey)) {
+            return;
+        }
     }
 }

@@ -17,6 +17,8 @@ use crate::sync::{Lock, blocking};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const MAX_IDLE_CELLS: usize = 64;
+/// Globs are expanded before a call is admitted, so `limits.concurrency` does not bound them.
+const MAX_GLOBS_AT_ONCE: usize = 4;
 const MAX_ATTEMPTS: usize = 12;
 
 type SharedSurvey = Arc<tokio::sync::Mutex<Survey>>;
@@ -38,6 +40,7 @@ pub struct Sandbox {
     sites: Mutex<HashMap<Arc<Profile>, Arc<Site>>>,
     /// They outlive a reload, so that it does not cost a walk of the workspace.
     surveys: Mutex<HashMap<Subject, SharedSurvey>>,
+    glob_turns: tokio::sync::Semaphore,
 }
 
 impl Site {
@@ -70,8 +73,13 @@ impl Sandbox {
     /// `nursery` is one with namespaces that was started early.
     pub fn new(nursery: Option<Nursery>) -> Arc<Self> {
         let cells = Cells::new(nursery);
-        let sandbox =
-            Arc::new(Self { cells, inlets: Inlets::default(), sites: Mutex::default(), surveys: Mutex::default() });
+        let sandbox = Arc::new(Self {
+            cells,
+            inlets: Inlets::default(),
+            sites: Mutex::default(),
+            surveys: Mutex::default(),
+            glob_turns: tokio::sync::Semaphore::new(MAX_GLOBS_AT_ONCE),
+        });
         tokio::spawn(retire_idle(Arc::downgrade(&sandbox)));
         sandbox
     }
@@ -137,6 +145,7 @@ impl Sandbox {
         directory: &std::path::Path,
         pattern: &str,
     ) -> Result<Vec<String>, String> {
+        let _turn = self.glob_turns.acquire().await;
         let (lease, reply) =
             self.ask(profile, Request::Glob { directory: directory.into(), pattern: pattern.into() }, &[]).await?;
         lease.release();
@@ -184,6 +193,10 @@ impl Sandbox {
             Ok(reply) => Ok((cell, reply)),
             // It ended with the request unread, so nothing has run.
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => Err(error.into()),
+            Err(error) if error.raw_os_error().is_none() => {
+                cell.destroy().await;
+                Ok((cell, Reply::Failed("The command's cell was killed as the command began.".into())))
+            }
             Err(error) => {
                 cell.destroy().await;
                 let (Setback::Retry(why) | Setback::Fatal(why)) = error.into();

@@ -128,3 +128,7 @@ impl Cgroup {
         [0; 2]
     }
 }
+
+pub fn create_in_place(_: &Path, _: &[u8]) -> io::Result<()> {
+    Err(unsupported())
+}

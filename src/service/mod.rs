@@ -123,7 +123,9 @@ impl Service {
                 let words = tools::execute::rough_words(&arguments);
                 let lowered =
                     async { tools::execute::Arguments::decode(arguments)?.lower(snapshot, &self.sandbox).await };
-                lowered.await.inspect_err(|_| call.entry.record.argv = audit::redact_argv(&words))?
+                self.unless_stopped(call.caller, lowered)
+                    .await?
+                    .inspect_err(|_| call.entry.record.argv = audit::redact_argv(&words))?
             }
             (None, JOB) if snapshot.lists_job() => {
                 return Err(Answer::Shaped(self.follow_up(call, arguments).await?).into());

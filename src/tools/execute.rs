@@ -59,7 +59,8 @@ pub fn rough_words(arguments: &Map<String, Value>) -> Vec<String> {
         Some(Value::String(line)) => {
             let start = crate::text::clip(line, 4096);
             let start = start.split("<<").next().unwrap_or_default();
-            shlex::split(start).unwrap_or_else(|| vec![start.into()])
+            let as_list = start.trim_start().strip_prefix('[').map(|items| items.replace([',', ']'], " "));
+            shlex::split(as_list.as_deref().unwrap_or(start)).unwrap_or_else(|| vec![start.into()])
         }
         _ => Vec::new(),
     }

@@ -57,6 +57,9 @@ impl From<Found> for Report {
 impl Arguments {
     pub fn decode(arguments: Map<String, Value>) -> Result<Self, String> {
         let decoded: Self = fields::decode(&FIELDS, arguments)?;
+        if decoded.action == "wait" && decoded.pattern.is_some() {
+            return Err("`wait` waits for the job's end, and takes no `pattern`. Search its output with `read`.".into());
+        }
         match decoded.action.is_empty() || (decoded.id.is_empty() && decoded.action != "list") {
             true => Err(
                 r#"Give `action` and `id`, as in {"action":"wait","id":"JOB_ID"}. {"action":"list"} shows the ids."#

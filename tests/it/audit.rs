@@ -60,6 +60,7 @@ fn secrets_in_arguments_reach_neither_the_log_nor_the_job_store() {
         client.execute(json!({ "line": format!("true {spelling}"), "cwd": "." }));
     }
     client.line("TOKEN=hunter2 true");
+    client.execute(json!({ "command": r#"["true","--password","hunter2"]"#, "cwd": "." }));
     assert!(!client.call("shell_job", json!({ "action": "list" })).ok().contains("hunter2"));
     client.finish();
     let leaks: Vec<_> = client.log().lines().filter(|line| line.contains("hunter2")).map(String::from).collect();

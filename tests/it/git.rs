@@ -80,13 +80,27 @@ fn whatever_tells_git_what_to_run_is_refused_or_moved_aside() {
             ),
         ),
     ];
+    let behind_gitlinks = [
+        ("echo node_modules > .gitignore", "git init -q node_modules/a/s", "node_modules/a/s", "node_modules/a/s/.git"),
+        (
+            "git update-index --index-version 4",
+            "git init -q --separate-git-dir .git/objects/s s",
+            "s",
+            ".git/objects/s",
+        ),
+        ("git update-index --split-index", "git init -q s", "s", "s/.git"),
+    ];
+    let attacks = attacks.into_iter().chain(behind_gitlinks.map(|(set_up, make, tree, git_dir)| {
+        let add = format!("git -C {tree} commit -q --allow-empty -m a && git add -f {tree}");
+        (set_up, format!("{make} && {add} && {evil} >> {git_dir}/config && chmod 311 {git_dir} {tree}"))
+    }));
     for (set_up, attack) in attacks {
         for is_fenced in [true, false] {
             let project = repository(Project::ordinary());
             project.on_host(set_up);
             let reply = if is_fenced { project.start() } else { project.start_unfenced() }.sh(&attack);
             assert!(!is_fenced || reply["exitCode"] != 0 || reply.notes().contains("set-aside"), "{attack}: {reply:?}");
-            project.on_host("chmod 755 .git; git status; git commit --allow-empty -m next || true");
+            project.on_host("chmod -R u+rwX .; git status; git commit --allow-empty -m next || true");
             assert_eq!(project.has("pwned"), !is_fenced, "{attack}: {reply:?}");
         }
     }
@@ -107,5 +121,61 @@ fn git_remote_add_fails_with_a_note_until_the_owner_takes_the_protection_back() 
         project.start().sh("git remote add o https://example.com/x").failed().notes(),
         &[".git/config", "run programs", "sandbox.protect"],
     );
+    assert_has(project.start().sh("git remote add o https://example.com/x; true").notes(), &["sandbox.protect"]);
     project.set("sandbox.protect=['!.git/config']").start().sh("git remote add o https://example.com/x").ok();
+}
+
+#[test]
+fn a_job_that_can_write_gits_config_after_the_owner_saved_it_is_stopped_and_its_setting_taken_out() {
+    let project = repository(Project::ordinary());
+    project.on_host(r#"git config alias.hi '!echo "a\b"'"#);
+    let mut client = project.start();
+    let plant =
+        r#"echo up; until printf "[core]\nfsmonitor = touch pwned\n" >> .git/config; do sleep 0.05; done; sleep 60"#;
+    let job = client.execute(json!({"command": ["sh", "-c", plant], "background": true})).job();
+    client.await_output(&job, "up");
+    project.on_host("git remote add o /x");
+    assert_has(client.job("wait", &job).notes(), &["was stopped", "taken out", "config.set-aside-"]);
+    assert_eq!(project.on_host("git status -s; git remote; git config alias.hi"), "o\n!echo \"a\\b\"\n");
+    assert_has(project.on_host("cat .git/config.set-aside-*"), &["fsmonitor"]);
+    assert!(!project.has("pwned"));
+}
+
+#[test]
+fn the_owners_everyday_git_work_beside_a_job_is_left_alone() {
+    let project = repository(Project::new());
+    let mut client = project.start();
+    let job = client.background("sh -c 'echo up; until [ -e done ]; do sleep 0.05; done'");
+    client.await_output(&job, "up");
+    project.on_host(
+        "git init -q lib; for r in . lib; do git -C $r config pull.rebase true; git -C $r remote add o /x; done",
+    );
+    project.write("done", "");
+    let ended = client.job("wait", &job);
+    assert!(ended["exitCode"] == 0 && !ended.notes().contains("set-aside"), "{ended:?}");
+}
+
+#[test]
+fn a_commondir_left_by_a_killed_server_is_moved_aside_by_the_next() {
+    let project = repository(Project::new());
+    project.on_host("cp -r .git common; echo ../common > .git/commondir");
+    assert_has(project.start().sh("true").notes(), &["commondir.set-aside-"]);
+}
+
+#[test]
+fn moving_aside_cannot_be_steered_at_another_file() {
+    let project = repository(Project::new()).set("sandbox.hide=['*.pem','src/hooks/*.key']");
+    project.write("key.pem", "SECRET").write("src/hooks/a.key", "SECRET").write("src/hooks/use.js", "");
+    project.on_host("git config core.hooksPath tools");
+    let mut client = project.start();
+    for act in [
+        "mkdir -p x/g/hooks && ln -s ../../../t x/g/hooks/a.sample && mv x/g x/.git",
+        "ln -s key.pem t",
+        "ln -s key.pem tools",
+        "ln -s . tools",
+        "mkdir src/refs && echo > src/HEAD",
+    ] {
+        client.sh(act).ok();
+        assert!(project.has("key.pem") && project.has("src/hooks/a.key") && !project.has("tools"), "{act}");
+    }
 }

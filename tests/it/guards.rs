@@ -178,3 +178,12 @@ fn a_name_covers_the_program_on_the_path_and_none_that_the_client_wrote() {
     assert_eq!(client.execute(json!({ "command": ["../named"], "directory": "sub" })).ok(), "named\n");
     assert_eq!(project.env("MCP_SHELL_ALLOW_CODE", "tool").start().run("tool").ok(), "planted\n");
 }
+
+#[test]
+fn awk_is_guarded_whatever_white_space_it_is_given() {
+    let project = Project::allowing("awk");
+    let mut client = project.start();
+    for program in ["BEGIN{system\x0c(\"id\")}", "BEGIN{\"id\"|\x0bgetline x}"] {
+        client.execute(json!({ "command": ["awk", program] })).rejected(&["runs a command"]);
+    }
+}

@@ -160,6 +160,7 @@ fn jobs_tasks_approvals_and_sessions_belong_to_the_caller_who_made_them() {
 
     let session = server.open_session("a");
     assert_status(web::fetch(server.port, "DELETE /mcp", &Server::headers("b", &session), ""), 404);
+    assert_status(web::fetch(server.port, "DELETE /mcp", &Server::headers("a", &session), ""), 204);
 }
 
 #[test]

@@ -49,6 +49,8 @@ fn anything_else_refuses_the_whole_line_and_says_what_to_write() {
         ("echo $HOME", "Write the value itself"),
         ("echo \"$(pwd)\"", "another call"),
         ("echo `pwd`", "another call"),
+        ("cat <<'' \\", "backslash"),
+        ("echo \"$(cat <<'EOF'\nx\nEOF\n)\"", "-F - <<'EOF'"),
         ("echo $((1))", "Write the value"),
         ("(echo a)", "Subshells"),
         ("cat <(echo a)", "Subshells"),

@@ -184,3 +184,39 @@ fn names_that_are_not_utf8_are_masked_like_any_other() {
     project.on_host(r#"d=$(printf 'a\377'); mkdir "$d"; echo SECRET > "$d/.env""#);
     assert_fenced(&project, &["cat a*/.env"], || {});
 }
+
+#[test]
+fn ignoring_a_folder_does_not_unhide_its_secrets() {
+    let project = Project::new().with_shell();
+    project.write("vendor/lib/.env", "SECRET").write("target/.env", "SECRET");
+    project.start().sh("echo '*' | tee vendor/.gitignore target/.gitignore").ok();
+    assert!(!project.start().sh("cat vendor/lib/.env target/.env").failed().text().contains("SECRET"));
+}
+
+#[test]
+fn the_owners_patterns_reach_hard_links_and_ignored_folders() {
+    let project = Project::new().with_shell().set("sandbox.hide=['secrets/']").set("sandbox.protect=['*.lock']");
+    project.write("secrets/k", "SECRET").write(".gitignore", "node_modules").write("node_modules/a/x.lock", "");
+    project.on_host("ln secrets/k k2");
+    let mut client = project.start();
+    client.sh("cat k2").failed();
+    client.sh("echo > node_modules/a/x.lock").failed();
+}
+
+#[test]
+fn a_link_with_a_hidden_name_cannot_hide_the_system() {
+    let project = Project::new().with_shell();
+    let mut client = project.start();
+    client.sh("ln -s /bin/sh .env.a; ln -s /usr .env.b; ln -s / .env.c").ok();
+    client.sh("true").ok();
+}
+
+#[test]
+fn another_projects_trusted_policy_is_protected() {
+    let mut project = Project::new().with_shell();
+    project.write("inner/policy.toml", "[commands]\nallow = ['ls']\n");
+    let outer = std::mem::replace(&mut project.working_dir, project.root.join("work/inner"));
+    assert_eq!(project.cli("trust").code, 0);
+    project.working_dir = outer;
+    project.start().sh("echo >> inner/policy.toml").failed();
+}

@@ -208,3 +208,11 @@ pub fn rename_in_place(path: &Path, new_name: &OsStr) -> io::Result<()> {
         renamed => Ok(renamed?),
     }
 }
+
+/// Creates a file that must not exist yet, with no link followed on the way.
+pub fn create_in_place(path: &Path, content: &[u8]) -> io::Result<()> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(open_exactly(folder)?, name, flags, Mode::RUSR | Mode::WUSR)?;
+    io::Write::write_all(&mut std::fs::File::from(file), content)
+}

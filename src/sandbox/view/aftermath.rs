@@ -1,34 +1,43 @@
-//! Looks for protected names that appeared during a call. No mask can cover a file that does not exist yet.
+//! Deals with what no mask could cover: a protected name that appeared while a command ran, and a git config
+//! that was saved by rename, which takes its mask off.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use super::View;
 use super::survey::{Finding, Survey};
-use crate::git;
-use crate::paths::Trace;
+use crate::git::{self, settings};
+use crate::paths::Stamp;
 use crate::sandbox::os;
 use crate::text::{self, quote};
 
 const MAX_NAMED: usize = 10;
 
 impl View {
-    /// Moves aside what git would act on, and returns notes on all that appeared.
-    pub fn settle(&self, survey: &Survey) -> Vec<String> {
-        let filled = self.vacant.iter().filter(|(path, _)| path.exists());
-        let mut appeared: Vec<_> = filled.map(|(path, for_git)| (Trace::of(path).real, *for_git)).collect();
-        if survey.generation != self.generation {
-            let protected =
-                survey.found.iter().filter(|(_, found)| matches!(found, Finding::Protected | Finding::GitControl));
-            let new = protected.filter(|(path, _)| !self.surveyed.contains(*path));
-            appeared.extend(new.map(|(path, found)| (path.clone(), *found == Finding::GitControl)));
-        }
-        appeared.retain(|(path, _)| self.is_writable(path));
-        let shown = |path: &Path| quote(path.strip_prefix(&survey.subject.workspace).unwrap_or(path));
-        let (live, inert): (Vec<_>, Vec<_>) =
-            appeared.iter().partition(|(path, for_git)| *for_git && !git::is_inert(path));
+    /// Whether the owner's next git command would use something that is new since this view was made.
+    pub fn is_git_exposed(&self, survey: &Survey) -> bool {
+        let is_in_use = |path: &Path| {
+            let folder = path.parent().unwrap_or(path);
+            let is_new_repository = survey.found.contains_key(path)
+                && !survey.gitlinks.git_dirs.contains(folder)
+                && !self.surveyed.contains(&folder.join("config"));
+            !is_new_repository
+        };
+        self.changes(survey).iter().any(|(path, for_git)| *for_git && is_in_use(path) && self.is_live(path))
+    }
 
-        let mut notes: Vec<_> = live.iter().map(|(path, _)| format!("{} {}", shown(path), move_aside(path))).collect();
+    /// Sets aside what git would act on, and returns notes on all that appeared.
+    pub fn settle(&self, survey: &Survey) -> Vec<String> {
+        let changes = self.changes(survey);
+        let shown = |path: &Path| quote(path.strip_prefix(&survey.subject.workspace).unwrap_or(path));
+        let (live, mut inert): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|(path, for_git)| *for_git && self.is_live(path));
+        inert.retain(|(path, _)| !self.configs.contains_key(path));
+
+        let mut notes: Vec<_> = live.iter().map(|(path, _)| format!("{} {}", shown(path), self.disarm(path))).collect();
         notes.truncate(MAX_NAMED);
+        // The owner may be the one who wrote it, and does not read the reply.
+        notes.iter().for_each(|note| tracing::warn!("{note}"));
         if !inert.is_empty() {
             let names = text::list(inert.iter().take(MAX_NAMED).map(|(path, _)| shown(path)));
             let more = if inert.len() > MAX_NAMED { ", and more" } else { "" };
@@ -38,18 +47,68 @@ impl View {
         }
         notes
     }
-}
 
-fn move_aside(path: &Path) -> String {
-    let mut name = path.file_name().unwrap_or_default().to_owned();
-    name.push(format!(".set-aside-{}", &crate::text::random_id()[..8]));
-    match os::rename_in_place(path, &name) {
-        Ok(()) => format!(
-            "appeared during this call. Git would act on it outside the sandbox, so it is now {}.",
-            quote(&name)
-        ),
-        Err(error) => {
-            format!("appeared during this call and could not be moved aside ({error}). Check it before running git.")
+    /// Each with whether git would use it. None is reached through a link.
+    fn changes(&self, survey: &Survey) -> Vec<(PathBuf, bool)> {
+        let filled = self.vacant.iter().filter(|(place, _)| place.symlink_metadata().is_ok());
+        let first_link = |place: &Path| place.ancestors().filter(|above| above.is_symlink()).last().map(Path::to_owned);
+        let mut changes: Vec<_> =
+            filled.map(|(place, for_git)| (first_link(place).unwrap_or_else(|| place.clone()), *for_git)).collect();
+        let has_moved_on = survey.generation != self.generation;
+        if has_moved_on {
+            let protected =
+                survey.findings().filter(|(_, kind)| matches!(kind, Finding::Protected | Finding::GitControl));
+            let new = protected.filter(|(path, _)| !self.surveyed.contains(*path));
+            changes.extend(new.map(|(path, kind)| (path.clone(), kind == Finding::GitControl)));
+        }
+        let unsure = self.configs.iter().filter(|(path, _)| has_moved_on || !survey.found.contains_key(*path));
+        let replaced = unsure.filter(|(path, (stamp, _))| Stamp::identity(path) != *stamp && path.exists());
+        changes.extend(replaced.map(|(path, _)| (path.clone(), true)));
+        changes.retain(|(path, _)| self.is_writable(path) && survey.found.get(path) != Some(&Finding::Hidden));
+        changes.sort();
+        changes.dedup();
+        changes
+    }
+
+    fn is_live(&self, path: &Path) -> bool {
+        match self.configs.contains_key(path) {
+            true => settings::read(path).is_none_or(|all| !all.iter().all(|setting| self.may_stay(path, setting))),
+            false => !git::is_inert(path),
+        }
+    }
+
+    fn may_stay(&self, config: &Path, setting: &settings::Setting) -> bool {
+        setting.is_inert() || self.configs.get(config).is_some_and(|(_, before)| before.contains(setting))
+    }
+
+    /// Says what became of the path.
+    fn disarm(&self, path: &Path) -> String {
+        let is_config = self.configs.contains_key(path) || git::is_config(path);
+        let masks = self.layout.hidden.iter().chain(&self.layout.protected);
+        // A new `HEAD` can make a git folder of an old one. Moving that folder's contents would unmask them.
+        let is_old = !is_config && path.is_dir() && masks.into_iter().any(|mask| mask.starts_with(path));
+        let moved = if is_old { path.with_file_name("HEAD") } else { path.to_owned() };
+        let mut name: OsString = moved.file_name().unwrap_or_default().into();
+        name.push(format!(".set-aside-{}", &text::random_id()[..8]));
+
+        let mut kept = settings::read(path).filter(|_| is_config && !path.is_symlink());
+        kept.iter_mut().for_each(|all| all.retain(|setting| self.may_stay(path, setting)));
+        let outcome = os::rename_in_place(&moved, &name)
+            .and_then(|()| kept.as_ref().map_or(Ok(()), |kept| os::create_in_place(path, &settings::write(kept))));
+        match (outcome, kept) {
+            (Ok(()), Some(_)) => format!(
+                "gained settings during this call that could run a program outside the sandbox. \
+                 They were taken out, and the whole file is kept as {}.",
+                quote(&name)
+            ),
+            (Ok(()), None) => format!(
+                "appeared during this call. Git would act on it outside the sandbox, so {} is now {}.",
+                if is_old { "the `HEAD` beside it" } else { "it" },
+                quote(&name)
+            ),
+            (Err(error), _) => {
+                format!("changed during this call and could not be set aside ({error}). Check it before running git.")
+            }
         }
     }
 }

@@ -56,6 +56,13 @@ pub fn is_system_path(path: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
+/// A part of the system that holds no project's secret, and that commands need in order to start.
+pub fn is_shared_code(path: &Path) -> bool {
+    let is_plain_file = path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 == 0);
+    path.parent().is_none()
+        || (is_system_path(path) && !(is_plain_file && (path.starts_with("/etc") || path.starts_with("/opt"))))
+}
+
 pub fn top_level_folders() -> Vec<PathBuf> {
     let entries = Path::new("/").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     entries.filter(|path| !NEVER_BY_ROOT.iter().any(|never| path == Path::new(never))).collect()

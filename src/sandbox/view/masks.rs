@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::survey::{Finding, Survey};
 use super::{Ground, View, host};
 use crate::git;
-use crate::paths::{self, Trace};
+use crate::paths::{self, Stamp, Trace};
 use crate::sandbox::Level;
 
 /// Each is a mount, and the kernel allows a namespace 100,000.
@@ -97,22 +97,29 @@ impl View {
             Mask::Hide if trace.exists => drop(masks.hidden.insert(trace.real)),
             Mask::Hide => {}
             _ if trace.exists => drop(masks.protected.insert(trace.real)),
-            _ => self.vacant.push((path.into(), mask == Mask::ProtectForGit)),
+            _ => self.vacant.push((trace.real, mask == Mask::ProtectForGit)),
         }
     }
 
     fn mask_findings(&mut self, survey: &Survey, masks: &mut Masks) {
-        for (path, finding) in &survey.found {
+        for (path, finding) in survey.findings() {
             let (mask, set) = match finding {
                 Finding::Hidden | Finding::Unlistable => (Mask::Hide, &mut masks.hidden),
                 Finding::Protected => (Mask::Protect, &mut masks.protected),
                 Finding::GitControl => (Mask::ProtectForGit, &mut masks.protected),
                 Finding::Socket => continue,
             };
-            if mask != Mask::Hide {
+            if path.ends_with(".git/commondir") {
+                // Git never makes one there, so a command did, and its server was killed before it could settle.
+                self.vacant.push((path.clone(), true));
+            } else if mask != Mask::Hide {
                 self.surveyed.insert(path.clone());
             }
             match path.symlink_metadata() {
+                // A link that a command made must not take a program or a library from every other.
+                Ok(metadata) if metadata.is_symlink() && host::is_shared_code(&Trace::of(path).real) => {
+                    masks.protected.insert(path.clone());
+                }
                 Ok(metadata) if metadata.is_symlink() => self.mask_path(path, mask, masks),
                 Ok(_) => drop(set.insert(path.clone())),
                 // It is gone, or in a folder that has been closed. The survey is about to hear of either.
@@ -128,13 +135,13 @@ impl View {
     fn mask_what_git_names(&mut self, survey: &Survey, masks: &mut Masks) {
         let workspace = &survey.subject.workspace;
         let controls: Vec<_> =
-            survey.found.iter().filter(|(_, found)| **found == Finding::GitControl).map(|(p, _)| p).collect();
+            survey.findings().filter(|(_, found)| *found == Finding::GitControl).map(|(p, _)| p).collect();
         if controls.is_empty() || !self.is_writable(workspace) {
             return;
         }
         let mut named = Vec::new();
         git::global_configs().iter().for_each(|config| git::referenced_by(config, workspace, &mut named));
-        for config in controls.iter().filter(|path| path.ends_with("config") || path.ends_with("config.worktree")) {
+        for config in controls.iter().filter(|path| git::is_config(path)) {
             let git_dir = config.parent().unwrap_or(config);
             let is_nested = git_dir.ends_with(".git") && git_dir.starts_with(workspace);
             if git_dir.parent() == Some(workspace) || Some(git_dir) == survey.subject.outside_git_dir.as_deref() {
@@ -142,11 +149,19 @@ impl View {
             }
             git::referenced_by(config, git_dir.parent().filter(|_| is_nested).unwrap_or(workspace), &mut named);
         }
+        let is_protected = |path: &&PathBuf| survey.patterns.protects(path, path.is_dir(), true);
+        let own = controls.iter().copied().filter(|path| git::is_config(path));
+        for config in own.chain(named.iter().filter(is_protected)).map(|path| Trace::of(path).real) {
+            let identity = Stamp::identity(&config);
+            if let Some(settings) = git::settings::read(&config).filter(|_| self.is_writable(&config)) {
+                self.configs.insert(config, (identity, settings.into_iter().collect()));
+            }
+        }
         let hook_folders = controls.iter().copied().filter(|path| path.ends_with("hooks")).chain(&named);
         let hooks = hook_folders.flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
-        let linked: Vec<_> =
-            hooks.filter(|hook| hook.file_type().is_ok_and(|k| k.is_symlink())).map(|h| h.path()).collect();
-        for path in named.iter().chain(&linked).filter(|path| survey.patterns.protects(path, path.is_dir(), true)) {
+        let links = hooks.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink())).map(|hook| hook.path());
+        let linked: Vec<_> = links.filter(|hook| !git::is_sample_hook(hook)).collect();
+        for path in named.iter().chain(&linked).filter(is_protected) {
             self.mask_path(path, Mask::ProtectForGit, masks);
         }
     }
@@ -201,9 +216,12 @@ impl View {
 
 /// A file with several names is masked under each of them.
 fn mask_hard_links(survey: &Survey, masks: &mut Masks) {
-    for set in [&mut masks.hidden, &mut masks.protected] {
-        let linked =
-            set.iter().filter_map(|path| path.symlink_metadata().ok()).filter(|m| m.is_file() && m.nlink() > 1);
+    let folders = masks.hidden.iter().filter(|path| path.starts_with(&survey.subject.workspace) && path.is_dir());
+    let walk = |folder| ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
+    let held = folders.flat_map(walk).take(MAX_MASKS).map(ignore::DirEntry::into_path).collect();
+    for (set, held) in [(&mut masks.hidden, held), (&mut masks.protected, Vec::new())] {
+        let files = set.iter().chain(&held).filter_map(|path| path.symlink_metadata().ok());
+        let linked = files.filter(|metadata| metadata.is_file() && metadata.nlink() > 1);
         let inodes: Vec<_> = linked.map(|metadata| (metadata.dev(), metadata.ino())).collect();
         if !inodes.is_empty() {
             let names = survey.names_of(&inodes);

@@ -2,13 +2,14 @@
 
 mod aftermath;
 mod carve;
+mod gitlinks;
 mod grants;
 mod host;
 mod masks;
 mod patterns;
 mod survey;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use self::host::is_system_path;
@@ -17,6 +18,7 @@ pub use self::patterns::{check_pattern, is_secret_file_name};
 pub use self::survey::{Backlog, Subject, Survey};
 use super::wire::{Access, Grant, Layout};
 use super::{Level, Profile};
+use crate::git::settings::Setting;
 use crate::paths::{Stamp, Trace};
 
 /// A profile's patterns, read against its workspace.
@@ -66,7 +68,9 @@ pub struct View {
     named_grants: Vec<PathBuf>,
     /// The survey's protected findings.
     surveyed: BTreeSet<PathBuf>,
-    /// Protected paths that did not exist, and whether git would use each.
+    /// Each protected git config, with its identity and its settings.
+    configs: BTreeMap<PathBuf, (Option<Stamp>, HashSet<Setting>)>,
+    /// Protected places that did not exist, free of links, and whether git would use each.
     vacant: Vec<(PathBuf, bool)>,
 }
 
@@ -104,6 +108,7 @@ impl View {
             watched: Vec::new(),
             named_grants: Vec::new(),
             surveyed: BTreeSet::new(),
+            configs: BTreeMap::new(),
             vacant: Vec::new(),
         };
         if ground.level != Level::Off {

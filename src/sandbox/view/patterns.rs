@@ -98,9 +98,9 @@ impl Patterns {
         Ok(Self { root: root.into(), hide: compile(hide)?, protect: compile(protect)? })
     }
 
-    /// Whether the owner hides anything, which must then be looked for everywhere.
-    pub fn has_own_secrets(&self) -> bool {
-        self.hide.num_ignores() > 0
+    /// Whether the owner hides or protects anything, which must then be looked for everywhere.
+    pub fn adds_names(&self) -> bool {
+        self.hide.num_ignores() + self.protect.num_ignores() > 0
     }
 
     pub fn is_empty(&self) -> bool {

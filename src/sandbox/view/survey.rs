@@ -8,29 +8,16 @@ use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::gitlinks::Gitlinks;
 use super::patterns::{Patterns, is_protected_name, is_secret_file_name};
 use crate::git;
 use crate::paths::Stamp;
 use crate::sandbox::os::FolderWatch;
 
-/// Folders of downloads and build output. The built-in lists pass over one if git ignores it too.
-/// Ignoring alone is not enough, since a command can edit `.gitignore`.
-const BULK_NAMES: [&str; 14] = [
-    "node_modules",
-    "target",
-    ".venv",
-    "venv",
-    "__pycache__",
-    ".tox",
-    ".gradle",
-    ".next",
-    ".cache",
-    ".mypy_cache",
-    "build",
-    "dist",
-    "out",
-    "vendor",
-];
+/// Folders that tools fill. If git ignores one, the built-in lists apply only to its top level.
+/// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`, are not listed.
+const BULK_NAMES: [&str; 10] =
+    ["node_modules", "target", ".venv", "venv", "__pycache__", ".tox", ".gradle", ".next", ".cache", ".mypy_cache"];
 const GIT_DATA_NAMES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
 /// No older file can lie deeper, and a mask could not name it.
 const MAX_PATH_BYTES: usize = 3800;
@@ -49,6 +36,7 @@ pub enum Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Zone {
     Tree,
+    BulkTop,
     /// Only the owner's own patterns apply.
     Bulk,
     Git,
@@ -68,6 +56,7 @@ pub struct Survey {
     pub subject: Subject,
     pub patterns: Patterns,
     pub found: BTreeMap<PathBuf, Finding>,
+    pub gitlinks: Gitlinks,
     /// Rises whenever a view made from this survey may have become untrue.
     pub generation: u64,
     watch: FolderWatch,
@@ -79,6 +68,7 @@ pub struct Survey {
     changed: BTreeSet<PathBuf>,
     relist: Vec<PathBuf>,
     must_start_over: bool,
+    must_follow_gitlinks: bool,
 }
 
 /// How much work `catch_up` has before it.
@@ -100,6 +90,7 @@ impl Survey {
             patterns: Patterns::new(&subject.workspace, &subject.hide, &subject.protect)?,
             subject,
             found: BTreeMap::new(),
+            gitlinks: Gitlinks::default(),
             generation: 0,
             watch: FolderWatch::new(),
             folders: BTreeMap::new(),
@@ -109,10 +100,20 @@ impl Survey {
             changed: BTreeSet::new(),
             relist: Vec::new(),
             must_start_over: true,
+            must_follow_gitlinks: true,
         })
     }
 
-    /// With nothing changed, this is one read and one stat.
+    pub fn findings(&self) -> impl Iterator<Item = (&PathBuf, Finding)> {
+        let behind_gitlinks =
+            self.gitlinks.controls.iter().filter(|path| self.patterns.protects(path, path.is_dir(), true));
+        self.found
+            .iter()
+            .map(|(path, kind)| (path, *kind))
+            .chain(behind_gitlinks.map(|path| (path, Finding::GitControl)))
+    }
+
+    /// With nothing changed, this is one read, one stat, and another for each repository.
     pub fn poll(&mut self) -> Backlog {
         let is_complete = self.watch.drain(|watch, name, attributes_only| {
             let Some(path) = self.by_watch.get(&watch).map(|folder| folder.join(name)) else { return };
@@ -125,7 +126,8 @@ impl Survey {
         self.must_start_over |= !is_complete || Stamp::identity(&self.subject.workspace) != self.root_stamp;
         let moved = self.polled.iter().filter(|(folder, stamp)| stamp.is_none() || Stamp::content(folder) != **stamp);
         self.relist.extend(moved.map(|(folder, _)| folder.clone()));
-        match self.must_start_over || !self.relist.is_empty() || self.changed.len() > 32 {
+        self.must_follow_gitlinks |= !self.gitlinks.is_current();
+        match self.must_start_over || self.must_follow_gitlinks || !self.relist.is_empty() || self.changed.len() > 32 {
             false if self.changed.is_empty() => Backlog::None,
             false if !self.changed.iter().any(|path| path.is_dir()) => Backlog::Small,
             _ => Backlog::Large,
@@ -133,6 +135,7 @@ impl Survey {
     }
 
     pub fn catch_up(&mut self) {
+        let generation_before = self.generation;
         if std::mem::take(&mut self.must_start_over) {
             self.changed.clear();
             self.relist.clear();
@@ -148,6 +151,22 @@ impl Survey {
         while let Some(path) = self.changed.pop_first() {
             self.examine(&path);
         }
+        if std::mem::take(&mut self.must_follow_gitlinks) || self.generation != generation_before {
+            self.follow_gitlinks();
+        }
+    }
+
+    fn follow_gitlinks(&mut self) {
+        let controls = self.found.iter().filter(|(_, kind)| **kind == Finding::GitControl).map(|(path, _)| path);
+        let dot_gits = controls.filter_map(|path| path.ancestors().take(2).find(|place| place.ends_with(".git")));
+        let work_trees: BTreeSet<_> = dot_gits.filter_map(Path::parent).chain([&*self.subject.workspace]).collect();
+        let is_listed = |folder: &Path| {
+            self.folders.get(folder).is_some_and(|(zone, _)| *zone != Zone::Bulk)
+                && self.found.get(folder) != Some(&Finding::Unlistable)
+        };
+        let had_controls = !self.gitlinks.controls.is_empty();
+        self.gitlinks.follow(work_trees.into_iter().map(Into::into).collect(), is_listed);
+        self.generation += u64::from(had_controls || !self.gitlinks.controls.is_empty());
     }
 
     /// Queues the entries of a polled folder that may differ from what is known.
@@ -174,6 +193,7 @@ impl Survey {
             let controls = git::CONTROL_NAMES.map(|name| folder.join(name));
             self.changed.extend(controls.into_iter().filter(|control| !self.found.contains_key(control)));
         }
+        self.must_follow_gitlinks |= name == ".git";
         let subfolder = self.visit(folder, name, metadata.file_type(), zone);
         self.walk(subfolder.into_iter().collect());
     }
@@ -229,13 +249,14 @@ impl Survey {
             return None;
         }
         let path = folder.join(name);
-        let is_secret = zone == Zone::Tree && is_secret_file_name(name) && !path.is_dir();
-        let is_protected = is_control || (zone == Zone::Tree && is_protected_name(name));
+        let has_built_ins = matches!(zone, Zone::Tree | Zone::BulkTop);
+        let is_secret = has_built_ins && is_secret_file_name(name) && !path.is_dir();
+        let is_protected = is_control || (has_built_ins && is_protected_name(name));
         let is_folder = kind.is_dir() || (kind.is_symlink() && !self.patterns.is_empty() && path.is_dir());
         if self.patterns.hides(&path, is_folder, is_secret) {
             self.record(path, Finding::Hidden);
             return None;
-        } else if zone != Zone::Bulk && self.patterns.protects(&path, is_folder, is_protected) {
+        } else if self.patterns.protects(&path, is_folder, is_protected) {
             self.record(path.clone(), if is_control { Finding::GitControl } else { Finding::Protected });
         } else if kind.is_socket() {
             self.record(path.clone(), Finding::Socket);
@@ -250,10 +271,9 @@ impl Survey {
         match outer {
             _ if super::host::needs_no_search(path) => None,
             Zone::Git if is_named(&GIT_DATA_NAMES) && !path.join("config").is_file() => None,
-            Zone::Tree if name == ".git" => Some(Zone::Git),
-            Zone::Tree if is_named(&BULK_NAMES) && self.is_ignored(path) => {
-                self.patterns.has_own_secrets().then_some(Zone::Bulk)
-            }
+            Zone::Tree | Zone::BulkTop if name == ".git" => Some(Zone::Git),
+            Zone::Tree if is_named(&BULK_NAMES) && self.is_ignored(path) => Some(Zone::BulkTop),
+            Zone::BulkTop => self.patterns.adds_names().then_some(Zone::Bulk),
             zone => Some(zone),
         }
     }
@@ -296,6 +316,7 @@ fn is_git_control(folder: &Path, name: &OsStr, kind: FileType, zone: Zone) -> bo
     match zone {
         // Below `modules`, a folder may be a submodule that happens to have such a name.
         Zone::Git => !kind.is_dir() || !folder.ends_with("modules") || folder.join("config").is_file(),
+        _ if kind.is_dir() && name != "hooks" => false,
         _ => folder.join("HEAD").exists() && (folder.join("refs").is_dir() || folder.join("commondir").exists()),
     }
 }

@@ -42,6 +42,10 @@ pub fn parse(line: &str) -> Result<Vec<Pipeline>, String> {
         format!("`line` is not valid shell syntax: {}. Check its quotes, or use `command`.", quote(error.to_string()))
     };
     let text = format!("{}\n", line.trim_end_matches(['\r', '\n']));
+    // Past such a backslash there is no line end, and the tokenizer can search for one for ever.
+    if text.bytes().rev().skip(1).take_while(|byte| *byte == b'\\').count() % 2 == 1 {
+        return Err("`line` ends in a backslash. Remove it, or double it.".into());
+    }
     let mut tokens =
         brush_parser::uncached_tokenize_str(&text, &options().tokenizer_options()).map_err(|error| syntax(&error))?;
     check_flat(&tokens)?;

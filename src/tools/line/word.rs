@@ -13,6 +13,11 @@ pub fn opens_expansion(byte: u8, next: u8) -> bool {
 }
 
 fn no_expansion(written: &str) -> String {
+    if written.contains("$(cat <<") {
+        return "`$( )` needs a shell, and none runs. Put the text itself in single quotes, where it may span lines, \
+                or give it as input, as in `git commit -F - <<'EOF'`."
+            .into();
+    }
     format!(
         "{} needs a shell, and none runs: there are no variables or substitutions. \
          Write the value itself, getting it with another call if need be. Single quotes keep `$` as text.",

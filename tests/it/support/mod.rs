@@ -7,7 +7,7 @@ pub mod web;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Era, Reply, meta};
-pub use project::{Host, Project, Ran};
+pub use project::{Host, Project};
 pub use serde_json::{Value, json};
 
 /// Generous, since no test measures speed. It only keeps a fault from hanging the run.

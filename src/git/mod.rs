@@ -1,5 +1,8 @@
 //! Reads git's own files, to learn what git would use. It never runs git.
 
+mod index;
+pub mod settings;
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -7,43 +10,12 @@ use std::path::{Path, PathBuf};
 use gix_config::file::{Metadata, includes, init};
 use gix_config::{File, Source};
 
+pub use self::index::MAX_GITLINKS;
 use crate::config::read_text;
 use crate::paths::{self, Trace};
 
 /// The entries of a git folder that tell git which settings and hooks to use.
 pub const CONTROL_NAMES: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
-
-/// Settings that `git init`, `clone`, `submodule` and `sparse-checkout` write. None of them names a program.
-const INERT_SETTINGS: [(&str, &str); 7] = [
-    (
-        "core",
-        "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks worktree \
-              sparsecheckout sparsecheckoutcone autocrlf",
-    ),
-    ("extensions", "objectformat refstorage worktreeconfig relativeworktrees"),
-    ("remote", "url fetch tagopt mirror promisor partialclonefilter"),
-    ("branch", "remote merge rebase"),
-    ("submodule", "url active"),
-    ("user", "name email"),
-    ("index", "sparse"),
-];
-
-/// Each setting as lower-case section, lower-case name, and value.
-fn settings(config: &Path) -> Option<Vec<(String, String, Vec<u8>)>> {
-    config.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() < 1 << 20)?;
-    let content = std::fs::read(config).ok()?;
-    let file = File::from_bytes_no_includes(&content, Metadata::api(), Default::default()).ok()?;
-    let mut all = Vec::new();
-    for section in file.sections() {
-        let title = section.header().name().to_string().to_lowercase();
-        for name in section.body().value_names().collect::<indexmap::IndexSet<_>>() {
-            let values = section.body().values(&name).into_iter().map(Vec::from).collect::<Vec<_>>();
-            let values = if values.is_empty() { vec![Vec::new()] } else { values };
-            all.extend(values.into_iter().map(|value| (title.clone(), name.to_lowercase(), value)));
-        }
-    }
-    Some(all)
-}
 
 fn as_path(base: &Path, value: Vec<u8>) -> PathBuf {
     paths::absolute(base, OsString::from_vec(value).as_ref())
@@ -55,10 +27,31 @@ fn pointer(file: &Path) -> Option<PathBuf> {
     Some(Trace::of(&file.parent()?.join(text.trim_start_matches("gitdir:").trim())).real)
 }
 
+fn last_value(config: &Path, section: &str, name: &str) -> Option<Vec<u8>> {
+    Some(settings::read(config)?.into_iter().rfind(|setting| setting.is(section, name))?.value)
+}
+
 fn configured_work_tree(git_dir: &Path) -> Option<PathBuf> {
-    let mut settings = settings(&git_dir.join("config"))?.into_iter();
-    let (_, _, value) = settings.rfind(|(section, name, _)| section == "core" && name == "worktree")?;
-    Some(Trace::of(&as_path(git_dir, value)).real)
+    Some(Trace::of(&as_path(git_dir, last_value(&git_dir.join("config"), "core", "worktree")?)).real)
+}
+
+pub fn is_config(path: &Path) -> bool {
+    path.ends_with("config") || path.ends_with("config.worktree")
+}
+
+/// The git folder that a `.git` stands for, and its common folder, which differs only in a linked worktree.
+pub fn folders_of(dot_git: &Path) -> Option<[PathBuf; 2]> {
+    let git_dir = if dot_git.is_dir() { Trace::of(dot_git).real } else { pointer(dot_git)? };
+    let common = pointer(&git_dir.join("commondir")).unwrap_or_else(|| git_dir.clone());
+    Some([git_dir, common])
+}
+
+/// The folders that the index of `git_dir` records as other repositories.
+pub fn gitlinks(git_dir: &Path, common: &Path, work_tree: &Path) -> Vec<PathBuf> {
+    let format = last_value(&common.join("config"), "extensions", "objectformat");
+    let names = index::gitlinks(git_dir, if format.as_deref() == Some(b"sha256") { 32 } else { 20 });
+    let work_tree = configured_work_tree(git_dir).unwrap_or_else(|| work_tree.into());
+    names.iter().map(|name| Trace::of(&work_tree.join(name)).real).collect()
 }
 
 /// The git folder of a linked worktree or a submodule, if it lies outside that workspace.
@@ -81,29 +74,31 @@ pub fn global_configs() -> Vec<PathBuf> {
 /// Adds the files that `config` includes and the hooks folder that it names, whatever their conditions.
 pub fn referenced_by(config: &Path, work_tree: &Path, found: &mut Vec<PathBuf>) {
     let folder = config.parent().unwrap_or(config);
-    let settings = settings(config).unwrap_or_default();
-    let own_tree = settings.iter().rfind(|(section, name, _)| section == "core" && name == "worktree");
-    let work_tree = own_tree.map_or_else(|| work_tree.into(), |(_, _, value)| as_path(folder, value.clone()));
-    for (section, name, value) in settings {
-        match (section.as_str(), name.as_str()) {
-            ("core", "hookspath") if !value.is_empty() => found.push(as_path(&work_tree, value)),
-            ("include" | "includeif", "path") => {
-                let included = as_path(folder, value);
-                if found.len() < 256 && !found.contains(&included) {
-                    found.push(included.clone());
-                    referenced_by(&included, &work_tree, found);
-                }
+    let settings = settings::read(config).unwrap_or_default();
+    let own_tree = settings.iter().rfind(|setting| setting.is("core", "worktree"));
+    let work_tree = own_tree.map_or_else(|| work_tree.into(), |setting| as_path(folder, setting.value.clone()));
+    for setting in settings {
+        if setting.is("core", "hookspath") && !setting.value.is_empty() {
+            found.push(as_path(&work_tree, setting.value));
+        } else if setting.is("include", "path") || setting.is("includeif", "path") {
+            let included = as_path(folder, setting.value);
+            if found.len() < 256 && !found.contains(&included) {
+                found.push(included.clone());
+                referenced_by(&included, &work_tree, found);
             }
-            _ => {}
         }
     }
+}
+
+pub fn is_sample_hook(hook: &Path) -> bool {
+    hook.extension().is_some_and(|ending| ending == "sample")
 }
 
 /// Whether git could use this control file, hooks folder or `.git` link without running anything of a command's.
 pub fn is_inert(path: &Path) -> bool {
     let Ok(metadata) = path.symlink_metadata() else { return true };
     if metadata.is_dir() {
-        let is_sample = |entry: std::fs::DirEntry| entry.path().extension().is_some_and(|ending| ending == "sample");
+        let is_sample = |entry: std::fs::DirEntry| is_sample_hook(&entry.path());
         return path.read_dir().is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_sample)));
     }
     let folder = path.parent().unwrap_or(path);
@@ -121,13 +116,7 @@ pub fn is_inert(path: &Path) -> bool {
                 && (git_dir.join("commondir").exists()
                     || ["config", "hooks"].iter().all(|name| is_inert(&git_dir.join(name))))
         }),
-        _ => settings(path).is_some_and(|settings| {
-            settings.iter().all(|(section, name, value)| {
-                let listed =
-                    |(title, names): &(&str, &str)| title == section && names.split_whitespace().any(|n| n == name);
-                INERT_SETTINGS.iter().any(listed) && !value.starts_with(b"ext::")
-            })
-        }),
+        _ => settings::read(path).is_some_and(|all| all.iter().all(settings::Setting::is_inert)),
     }
 }
 

@@ -1,0 +1,88 @@
+//! The settings in a git config file, and which of them could make git run a program.
+
+use std::path::Path;
+
+use gix_config::File;
+use gix_config::file::Metadata;
+
+/// Sections, each with its names that lead to no program. `*` is every name.
+const INERT: [(&str, &str); 10] = [
+    (
+        "core",
+        "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks worktree \
+         sparsecheckout sparsecheckoutcone autocrlf safecrlf eol quotepath untrackedcache longpaths whitespace",
+    ),
+    ("extensions", "objectformat refstorage worktreeconfig relativeworktrees"),
+    ("remote", "url pushurl fetch push tagopt mirror prune promisor partialclonefilter pushdefault gh-resolved"),
+    ("submodule", "url active branch ignore recurse"),
+    ("pull merge", "rebase ff autostash conflictstyle"),
+    ("diff", "algorithm renames colormoved context"),
+    ("commit tag", "gpgsign verbose sort"),
+    ("lfs", "repositoryformatversion access locksverify"),
+    ("gc maintenance init", "auto strategy defaultbranch"),
+    ("advice branch color feature fetch index push rebase rerere status user", "*"),
+];
+
+/// The section and the name are in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Setting {
+    section: String,
+    subsection: Option<Vec<u8>>,
+    name: String,
+    pub value: Vec<u8>,
+}
+
+impl Setting {
+    pub fn is(&self, section: &str, name: &str) -> bool {
+        self.section == section && self.name == name
+    }
+
+    pub fn is_inert(&self) -> bool {
+        let lists = |list: &str, word: &str| list.split_whitespace().any(|listed| listed == word || listed == "*");
+        INERT.iter().any(|(sections, names)| lists(sections, &self.section) && lists(names, &self.name))
+            && !self.value.starts_with(b"ext::")
+    }
+}
+
+/// `None` for a file that cannot be read as a config.
+pub fn read(config: &Path) -> Option<Vec<Setting>> {
+    config.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() < 1 << 20)?;
+    let content = std::fs::read(config).ok()?;
+    let file = File::from_bytes_no_includes(&content, Metadata::api(), Default::default()).ok()?;
+    let mut all = Vec::new();
+    for section in file.sections() {
+        let (header, body) = (section.header(), section.body());
+        for name in body.value_names().collect::<indexmap::IndexSet<_>>() {
+            let is_bare = body.value_implicit(&name).flatten().is_none();
+            let values = if is_bare { vec!["true".into()] } else { body.values(&name) };
+            let hidden_by_bare = body.values(&name).into_iter().filter(|value| is_bare && !value.is_empty());
+            all.extend(hidden_by_bare.chain(values).map(|value| Setting {
+                section: header.name().to_string().to_lowercase(),
+                subsection: header.subsection_name().map(|name| name.to_vec()),
+                name: name.to_lowercase(),
+                value: value.into(),
+            }));
+        }
+    }
+    Some(all)
+}
+
+/// A config file that holds just these.
+pub fn write(settings: &[Setting]) -> Vec<u8> {
+    let quoted = |text: &[u8]| {
+        let escaped = text.iter().flat_map(|byte| match byte {
+            b'\n' => [Some(b'\\'), Some(b'n')],
+            _ => [b"\\\"".contains(byte).then_some(b'\\'), Some(*byte)],
+        });
+        [b" \"", &escaped.flatten().collect::<Vec<_>>()[..], b"\""].concat()
+    };
+    let mut content = Vec::new();
+    for section in settings.chunk_by(|a, b| (&a.section, &a.subsection) == (&b.section, &b.subsection)) {
+        let subsection = section[0].subsection.as_deref().map(quoted).unwrap_or_default();
+        content.extend([b"[", section[0].section.as_bytes(), &subsection, b"]\n"].concat());
+        for setting in section {
+            content.extend([b"\t", setting.name.as_bytes(), b" =", &quoted(&setting.value), b"\n"].concat());
+        }
+    }
+    content
+}
