@@ -21,7 +21,7 @@ pub enum Format {
 
 impl Format {
     pub fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()) {
+        match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
             Some("yaml" | "yml") => Self::Yaml,
             _ => Self::Toml,
         }

@@ -1,6 +1,7 @@
 //! Finds out which fence this host can give, and makes cells with it.
 
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -165,8 +166,8 @@ impl Cells {
     /// Starts a cell, and gives it the part of the fence that needs no view.
     pub async fn fork(&self, level: Level, profile: &Profile) -> Result<Newborn, Setback> {
         let family = self.family(level)?;
-        let (pid, mut line) = family.nursery.fork().await?.map_err(|why| self.failed(level, why))?;
-        let (cgroup, rlimits) = self.limit(&family, pid, level, profile.resources).await?;
+        let (cgroups, limits) = Self::limits(&family, level, profile.resources).await?;
+        let rlimits = if cgroups.is_some() { Resources::default() } else { limits };
         let has_own_network = level == Level::Namespaces && !profile.has_host_network();
         let slot = has_own_network.then(|| family.loopbacks.slot(&profile.network));
         // Held until the namespace exists, so that two cells do not each make one.
@@ -187,7 +188,13 @@ impl Cells {
             }
         };
         let setup = Setup { level, network, rlimits, landlock_abi: self.landlock_abi };
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut line = Line::new(ours)?;
+        // Sent ahead, so that the cell need not wait for the server to hear of it.
         line.send(&setup, loopback.as_ref().map(|loopback| loopback.namespace.as_fd()).as_slice()).await?;
+        let pid = family.nursery.fork(theirs).await?.map_err(|why| self.failed(level, why))?;
+        let cgroup = cgroups.map(|cgroups| cgroups.enclose(pid, limits)).transpose();
+        let cgroup = cgroup.map_err(|error| Setback::Fatal(format!("setting up a cgroup: {error}")))?;
         self.confirm(level, &mut line).await?;
         if let Some(slot) = &mut making {
             loopback = Some(slot.insert(Loopback::start(&profile.network, line.take_descriptors())?).clone());
@@ -211,23 +218,17 @@ impl Cells {
         }
     }
 
-    /// Puts the cell in a cgroup if the policy sets a limit and there is one to be had. Returns what is left to rlimits.
-    async fn limit(
-        &self,
+    /// The limits for a cell, and the cgroups to enforce them if the policy sets one and they are to be had.
+    async fn limits(
         family: &Family,
-        pid: i32,
         level: Level,
         wanted: Resources,
-    ) -> Result<(Option<os::Cgroup>, Resources), Setback> {
+    ) -> Result<(Option<&os::Cgroups>, Resources), Setback> {
         let counts_alone = level == Level::Namespaces && os::counts_processes_by_namespace();
         let processes = wanted.processes.or(counts_alone.then_some(defaults::PROCESSES));
         if wanted != Resources::default() {
             if let Some(cgroups) = family.cgroups().await {
-                let limits = Resources { processes: processes.or(Some(defaults::PROCESSES)), ..wanted };
-                let cgroup = cgroups
-                    .enclose(pid, limits)
-                    .map_err(|error| Setback::Fatal(format!("setting up a cgroup: {error}")))?;
-                return Ok((Some(cgroup), Resources::default()));
+                return Ok((Some(cgroups), Resources { processes: processes.or(Some(defaults::PROCESSES)), ..wanted }));
             }
             if wanted.processes.is_some() && rustix::process::getuid().is_root() {
                 let fixes = "run the server as an ordinary user or in a delegated cgroup, or remove the limit";

@@ -51,10 +51,9 @@ impl Nursery {
     }
 
     /// The inner error is the helper's own word that it cannot.
-    pub(super) async fn fork(&self) -> io::Result<Result<(i32, Line), String>> {
-        let (ours, theirs) = UnixStream::pair()?;
-        match self.order(Order::Fork, &[theirs.as_fd()]).await? {
-            Reply::Forked(pid) => Ok(Ok((pid, Line::new(ours)?))),
+    pub(super) async fn fork(&self, cell_socket: UnixStream) -> io::Result<Result<i32, String>> {
+        match self.order(Order::Fork, &[cell_socket.as_fd()]).await? {
+            Reply::Forked(pid) => Ok(Ok(pid)),
             Reply::Failed(why) => Ok(Err(why)),
             other => Err(io::Error::other(format!("the helper answered {other:?}"))),
         }

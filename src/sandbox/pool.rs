@@ -230,8 +230,8 @@ impl Sandbox {
         if slot.is_none() {
             // The first walk of the workspace overlaps with the rest. The lock stays held, so that a call that
             // arrives during the warm-up takes this cell.
-            let (view, newborn) =
-                tokio::join!(self.current_view(site, level, &mut slot), self.cells.fork(level, &site.profile));
+            let (newborn, view) =
+                tokio::join!(self.cells.fork(level, &site.profile), self.current_view(site, level, &mut slot));
             return self.cells.fence(newborn?, view?).await.inspect_err(|_| *slot = None);
         }
         let view = self.current_view(site, level, &mut slot).await?;

@@ -1,0 +1,13 @@
+//! Whatever a cell sends, the server reads a reply or an error, in bounded memory.
+
+#![no_main]
+
+use shellfence::sandbox::wire::{Reply, decode};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut inbox = bytes.to_vec();
+    let mut length = inbox.len();
+    while let Ok(Some(_)) = decode::<Reply>(&mut inbox) {
+        assert!(inbox.len() < std::mem::replace(&mut length, inbox.len()));
+    }
+});

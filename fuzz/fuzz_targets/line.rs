@@ -1,0 +1,9 @@
+//! Any line gives commands or a refusal.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|line: &str| {
+    for command in shellfence::tools::line::parse(line).iter().flatten().flat_map(|(_, commands)| commands) {
+        assert!(!command.stage.argv.is_empty() && command.patterns.len() == command.stage.argv.len());
+    }
+});

@@ -1,0 +1,268 @@
+"""Shows that the server lasts: under long use, floods, kills and exhausted resources.
+
+Usage: endurance.py BINARY [--short]
+"""
+
+import json
+import os
+import random
+import resource
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+BINARY = str(Path(sys.argv[1]).resolve())
+IS_SHORT = "--short" in sys.argv
+POLICY = """
+commands = { allow = ["true", "cat", "wc", "sleep", "seq", "echo"], allow_code = ["sh"] }
+audit.file = "audit.jsonl"
+limits = { reply = "8KiB", on_output_limit = "truncate" }
+"""
+META = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+MARKER = f"600.{os.getpid()}"
+chance = random.Random(1)
+
+
+class Server:
+    def __init__(self, root: Path, wrapper: Sequence[str] = ()) -> None:
+        self.process = subprocess.Popen(
+            [*wrapper, BINARY, "--policy", "../policy.toml", "--workspace", "."],
+            cwd=root / "work",
+            env={"HOME": str(root / "home"), "PATH": "/usr/bin:/bin"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=1,
+            text=True,
+        )
+        self.last_id = 0
+
+    def send(self, message: Json) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+
+    def begin(self, arguments: Json, tool: str = "shell_execute") -> int:
+        self.last_id += 1
+        params = {"name": tool, "arguments": arguments, "_meta": META}
+        self.send({"id": self.last_id, "method": "tools/call", "params": params})
+        return self.last_id
+
+    def receive(self) -> tuple[int, Json]:
+        assert self.process.stdout
+        line = self.process.stdout.readline()
+        if not line.endswith("\n"):
+            raise EOFError
+        message = json.loads(line)
+        return message["id"], message["result"]["structuredContent"]
+
+    def call(self, arguments: Json, tool: str = "shell_execute") -> Json:
+        wanted = self.begin(arguments, tool)
+        return next(result for number, result in iter(self.receive, None) if number == wanted)
+
+    def close(self) -> None:
+        self.process.communicate(timeout=20)
+        assert self.process.returncode == 0
+
+
+def descendants(pid: int) -> Iterator[int]:
+    try:
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return
+    for child in map(int, " ".join(lists).split()):
+        yield child
+        yield from descendants(child)
+
+
+def is_running(pid: int | str, argv: bytes = b"") -> bool:
+    try:
+        found = Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return False
+    return found != b"" and argv in found
+
+
+def orphans() -> list[str]:
+    return [pid for pid in os.listdir("/proc") if pid.isdigit() and is_running(pid, MARKER.encode())]
+
+
+def eventually(holds: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def footprint(server: Server) -> dict[str, int]:
+    """At rest: once idle cells have been retired, down to the nursery and one cell."""
+    pid = server.process.pid
+    eventually(lambda: len(list(descendants(pid))) <= 2)
+    status = Path(f"/proc/{pid}/status").read_text().split()
+    helpers = list(descendants(pid))
+    return {
+        "KiB": int(status[status.index("RssAnon:") + 1]),
+        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        "processes": len(helpers),
+        "mounts": sum(Path(f"/proc/{each}/mountinfo").read_text().count("\n") for each in [pid, *helpers]),
+    }
+
+
+def mixed_calls(server: Server, root: Path, count: int) -> None:
+    kinds: list[tuple[int, Json, str]] = [
+        (600, {"command": ["true"]}, "exited"),
+        (150, {"line": "cat < data | wc -l"}, "exited"),
+        (100, {"line": "echo d* > out && cat", "stdin": "text"}, "exited"),
+        (100, {"line": "rm data"}, "rejected"),
+        (10, {"line": f"sleep {MARKER}", "timeout": 0.005}, "timeout"),
+        (10, {"line": f"sleep {MARKER}"}, "cancelled"),
+        (10, {"line": f"sh -c 'setsid sleep {MARKER} &'"}, "exited"),
+        (5, {"line": "seq 20000"}, "exited"),
+        (5, {"line": "seq 10", "background": True}, "running"),
+    ]
+    expected: dict[int, str] = {}
+
+    def check_one() -> None:
+        number, result = server.receive()
+        assert result["outcome"] == expected.pop(number), result
+
+    for index, (_, arguments, outcome) in enumerate(chance.choices(kinds, [kind[0] for kind in kinds], k=count)):
+        number = server.begin(arguments)
+        if outcome == "cancelled":
+            time.sleep(chance.random() / 500)
+            server.send({"method": "notifications/cancelled", "params": {"requestId": number}})
+        else:
+            expected[number] = outcome
+        if index % 500 == 0:
+            (root / "policy.toml").write_text(f"{POLICY}# {index}")
+            (root / "work/.env").unlink(missing_ok=True)
+            (root / "work/.env").write_text("")
+        while len(expected) >= 8:
+            check_one()
+    while expected:
+        check_one()
+
+
+def long_use(root: Path) -> str:
+    server, count = Server(root), 2_000 if IS_SHORT else 50_000
+    mixed_calls(server, root, count)
+    half_way = footprint(server)
+    mixed_calls(server, root, count)
+    at_end = footprint(server)
+    server.close()
+    assert at_end.pop("KiB") <= half_way["KiB"] * 1.1 + 1024 and at_end.items() <= half_way.items(), (half_way, at_end)
+    assert (root / "audit.jsonl").read_text().count("\n") == 2 * count
+    return f"{2 * count} calls, each audited; flat from half-way at {half_way}"
+
+
+def flood(server: Server, count: int, line: str) -> Counter[str]:
+    sender = threading.Thread(target=lambda: [server.begin({"line": line}) for _ in range(count)])
+    sender.start()
+    results = [server.receive()[1] for _ in range(count)]
+    sender.join()
+    return Counter(result.get("error", "answered") for result in results)
+
+
+def many_at_once(root: Path) -> str:
+    server = Server(root)
+    thousand, more = flood(server, 1000, "sleep 0.05"), flood(server, 3000, "sleep 0.05")
+    server.close()
+    assert thousand == {"answered": 1000}
+    assert all(why == "answered" or "concurrency limit reached" in why for why in more), more
+    return f"1000 of 1000 answered; {more['answered']} of 3000 answered, and the rest refused"
+
+
+def kill_one_of(pid: int, with_server: bool) -> None:
+    """The server, or one of the helpers that it started."""
+    helpers = [each for each in descendants(pid) if is_running(each, b"--sandbox-helper")]
+    try:
+        os.kill(pid if with_server or not helpers else chance.choice(helpers), signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+
+
+def kills(root: Path) -> str:
+    rounds = 20 if IS_SHORT else 200
+    acknowledged: list[str] = []
+    finished: set[str] = set()
+    for index in range(rounds):
+        server = Server(root)
+        killer = threading.Timer(chance.random() / 8, kill_one_of, [server.process.pid, index % 2 == 0])
+        killer.start()
+        try:
+            while killer.is_alive():
+                runaway = f"sh -c 'setsid sleep {MARKER} & sleep {MARKER}'"
+                results = [server.call({"line": line, "background": True}) for line in [runaway, "seq 1000"]]
+                acknowledged += [result["jobId"] for result in results]
+                if server.call({"action": "wait", "id": acknowledged[-1]}, "shell_job")["exitCode"] == 0:
+                    finished.add(acknowledged[-1])
+        except (EOFError, BrokenPipeError):
+            pass
+        killer.join()
+        helpers = list(descendants(server.process.pid))
+        server.process.kill()
+        server.process.communicate()
+        eventually(lambda: not orphans() and not any(map(is_running, helpers)))  # noqa: B023
+    server, whole = Server(root), "".join(f"{number}\n" for number in range(1, 1001))
+    for job in acknowledged:
+        result = server.call({"action": "wait", "id": job}, "shell_job")
+        assert result.get("jobId") == job and result["outcome"] != "running", result
+        assert result["stdout"] == whole if job in finished or result["exitCode"] == 0 else result["error"], result
+    server.close()
+    return f"{rounds} kills left no orphan; all {len(acknowledged)} acknowledged jobs read back"
+
+
+def full_disk(root: Path) -> str:
+    (root / "policy.toml").write_text(POLICY.replace("audit.jsonl", "home/audit.jsonl"))
+    script = f'mount -t tmpfs -o size=1m none {shlex.quote(str(root / "home"))} && exec "$@"'
+    server = Server(root, ["unshare", "-Urm", "sh", "-c", script, "sh"])
+    assert server.call({"line": "true"})["exitCode"] == 0
+    disk = Path(f"/proc/{server.process.pid}/root{root}/home")
+    subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler"], stderr=subprocess.DEVNULL, check=False)
+    results = [server.call({"line": "true"}) for _ in range(50)]
+    assert "audit file" in results[-1]["error"] and "No space" in results[-1]["error"]
+    (disk / "filler").unlink()
+    assert server.call({"line": "true"})["exitCode"] == 0
+    assert len([json.loads(line) for line in (disk / "audit.jsonl").read_text().splitlines()]) == 52
+    server.close()
+    return "calls were refused while the disk was full, and no audit record was lost"
+
+
+def no_descriptors(root: Path) -> str:
+    server, seen = Server(root), Counter[str]()
+    assert server.call({"line": "true"})["exitCode"] == 0
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    for limit in [12, 20, 24, 32, 48, 64, 128]:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (limit, hard))
+        (root / f"work/{limit}").mkdir()
+        (root / f"work/{limit}/.env").write_text("SECRET")
+        seen += flood(server, 100, "sleep 0.01 | cat < data")
+        assert "SECRET" not in server.call({"line": f"cat {limit}/.env"})["stdout"]
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (hard, hard))
+    assert all(why == "answered" or "open files" in why or "descriptors" in why for why in seen), seen
+    assert flood(server, 100, "sleep 0.01 | cat < data") == {"answered": 100}
+    assert server.call({"line": "echo */.env"})["stdout"].count("/.env") == 7
+    server.close()
+    return f"{seen['answered']} of 700 answered, the rest told why, and all answered afterwards"
+
+
+for trial in [long_use, many_at_once, kills, full_disk, no_descriptors]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ["work", "home"]:
+            Path(folder, name).mkdir()
+        Path(folder, "work/data").write_text("line\n" * 1000)
+        Path(folder, "policy.toml").write_text(POLICY)
+        print(f"{trial.__name__}: {trial(Path(folder))}", flush=True)
+        assert not orphans()
