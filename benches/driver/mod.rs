@@ -178,7 +178,7 @@ impl HttpSession {
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let process = command
             .args(["--http", &address.to_string()])
-            .env("MCP_SHELL_HTTP_TOKEN", "bench")
+            .env("MCP_SHELL_HTTP_TOKEN", "a-token-for-the-benchmark")
             .stdin(Stdio::null())
             .spawn()
             .unwrap();
@@ -187,7 +187,7 @@ impl HttpSession {
         let stream = std::iter::repeat_with(connect).take(500).flatten().next().unwrap();
         stream.set_nodelay(true).unwrap();
         let headers = format!(
-            "Host: {address}\r\nAuthorization: Bearer bench\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
+            "Host: {address}\r\nAuthorization: Bearer a-token-for-the-benchmark\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         );
         let mut session = Self { process, stream: BufReader::with_capacity(256 << 10, stream), headers, stateless };
         if stateless {

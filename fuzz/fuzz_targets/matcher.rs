@@ -12,7 +12,8 @@ const POLICY: &str = "presets = ['explore', 'edit', 'git', 'rust', 'go']\nenv.pa
 
 static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
     let sources = Sources::new("/var/tmp".into(), None, Vec::new());
-    Snapshot::compile(sources.load_text(Some((&"/var/tmp/policy.toml".into(), POLICY.into()))).unwrap(), &sources).unwrap()
+    Snapshot::compile(sources.load_text(Some((&"/var/tmp/policy.toml".into(), POLICY.into()))).unwrap(), &sources)
+        .unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -14,7 +14,9 @@ libfuzzer_sys::fuzz_target!(|input: (u16, u8, u8, bool, &[u8])| {
     assert_eq!(runs.iter().map(|(_, run)| run.len()).sum::<usize>(), limit.min(bytes.len()));
     assert!(runs.iter().all(|(offset, run)| bytes[*offset as usize..].starts_with(run)));
 
-    let shape = |limit| Reply::from(Report { output: [capture.clone(), capture.clone()], limit, ..Ending::new(Outcome::Exited).into() });
+    let shape = |limit| {
+        Reply::from(Report { output: [capture.clone(), capture.clone()], limit, ..Ending::new(Outcome::Exited).into() })
+    };
     let short = shape(Some(reply));
     assert!(short.stdout.len() + short.stderr.len() <= reply && !short.stdout.contains('\u{1b}'));
     assert_eq!(shape(None).stdout_truncated, bytes.len() > limit);

@@ -10,7 +10,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let tool = Tool { exec: vec![Words::One("echo".into()), Words::One(item.into())], ..Tool::default() };
     let Ok(template) = Template::compile("t", tool) else { return };
     let fields = template.input_schema()["properties"].as_object().unwrap().keys();
-    let Ok(plan) = template.plan(fields.map(|field| (field.clone(), value.into())).collect(), "/".as_ref()) else { return };
+    let Ok(plan) = template.plan(fields.map(|field| (field.clone(), value.into())).collect(), "/".as_ref()) else {
+        return;
+    };
     let argv = &plan.steps[0].stages[0].argv;
     assert_eq!(argv.len(), 2);
     let after_dashes = argv[1].strip_prefix("--").or(argv[1].strip_prefix('-'));

@@ -63,7 +63,6 @@ impl<S: Subscriber> Layer<S> for Router {
 }
 
 fn enqueue(line: &str) {
-    static WRITER: Once = Once::new();
     let mut queue = QUEUE.locked();
     match queue.text.len() < MAX_QUEUED_BYTES {
         true => queue.text.push_str(line),
@@ -74,6 +73,12 @@ fn enqueue(line: &str) {
     if must_wake {
         ARRIVED.notify_one();
     }
+    start_writer();
+}
+
+/// A server calls this early, so that its first reply does not wait for a thread to start.
+pub fn start_writer() {
+    static WRITER: Once = Once::new();
     WRITER.call_once(|| drop(std::thread::Builder::new().name("stderr".into()).spawn(write_for_ever)));
 }
 

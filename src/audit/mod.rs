@@ -8,7 +8,7 @@ mod redact;
 use std::time::{Instant, SystemTime};
 
 pub use self::file::ensure_writable;
-pub use self::log::{flush, init};
+pub use self::log::{flush, init, start_writer};
 pub use self::record::{AUDIT_VERSION, ApprovalRecord, CallRecord, NetworkRecord, Record, ResultType};
 pub use self::redact::{is_secret_name, redact_argv, redact_text};
 use crate::engine::{Capture, Ending, Outcome};

@@ -130,6 +130,7 @@ fn serve(cli: &Cli, tool_words: &[String]) -> Result {
         Ok(sources)
     };
     with_service(sources, async |service| {
+        crate::audit::start_writer();
         tokio::spawn(service.clone().keep_warm());
         service.policy.watch()?;
         match http {

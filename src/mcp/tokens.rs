@@ -7,6 +7,8 @@ use subtle::ConstantTimeEq;
 
 use crate::config::{ConfigError, TOKEN_VARIABLE, read_text, variable};
 
+const MIN_TOKEN_BYTES: usize = 16;
+
 /// The name of the token that a request came with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TokenName(pub String);
@@ -40,6 +42,9 @@ impl Tokens {
         let hash = Sha256::digest(token).into();
         if name.is_empty() || token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("a token is printable ASCII without spaces; in a file, write `NAME TOKEN`");
+        }
+        if token.len() < MIN_TOKEN_BYTES {
+            return Err("a token of under 16 characters can be guessed; make one with `openssl rand -hex 32`");
         }
         if self.0.iter().any(|(other, known)| other.0 == name || *known == hash) {
             return Err("this name or this token is given twice; each caller needs its own");

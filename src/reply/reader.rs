@@ -13,8 +13,9 @@ const MAX_LINE_BYTES: usize = 1000;
 pub fn share(output: &[Capture; 2], limit: usize) -> [Shown; 2] {
     let modest_stderr = cut(&output[1], limit / 2);
     let stdout = cut(&output[0], limit.saturating_sub(modest_stderr.0.len()));
-    let stderr = if modest_stderr.1 { cut(&output[1], limit.saturating_sub(stdout.0.len())) } else { modest_stderr };
-    [stdout, stderr]
+    let left = limit.saturating_sub(stdout.0.len());
+    let fuller_stderr = modest_stderr.1.then(|| cut(&output[1], left)).filter(|(text, _)| text.len() <= left);
+    [stdout, fuller_stderr.unwrap_or(modest_stderr)]
 }
 
 fn lines(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

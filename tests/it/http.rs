@@ -12,8 +12,8 @@ struct Server {
 }
 
 fn with_tokens(project: Project) -> Project {
-    project.write("tokens", "\u{feff}# callers\r\nann token-a\r\n  bob   token-b  \r\n");
-    project.env("MCP_SHELL_HTTP_TOKEN", "token-d")
+    project.write("tokens", "\u{feff}# callers\r\nann long-enough-token-a\r\n  bob   long-enough-token-b  \r\n");
+    project.env("MCP_SHELL_HTTP_TOKEN", "long-enough-token-d")
 }
 
 fn messages(answer: impl Read) -> impl Iterator<Item = Value> {
@@ -33,7 +33,7 @@ impl Server {
 
     fn headers(token: &str, more: &[String]) -> Vec<String> {
         let usual = [
-            format!("Authorization: Bearer token-{token}"),
+            format!("Authorization: Bearer long-enough-token-{token}"),
             "Content-Type: application/json".into(),
             "Accept: application/json, text/event-stream".into(),
         ];
@@ -91,9 +91,9 @@ fn assert_status(answer: String, status: u16) {
 fn it_does_not_start_without_a_token_or_beyond_loopback_without_tls() {
     let project = Project::new();
     assert_has(project.cli("--http 127.0.0.1:0").stderr, &["MCP_SHELL_HTTP_TOKEN", "--token-file"]);
-    project.write("tokens", "ann a\nhunter2\n");
+    project.write("tokens", "ann long-enough-token-a\nbob hunter2\n");
     let ran = project.cli("--http 127.0.0.1:0 --token-file tokens");
-    assert!(ran.code == 1 && ran.stderr.contains("tokens:2") && !ran.stderr.contains("hunter2"));
+    assert!(ran.code == 1 && ran.stderr.contains("tokens:2: a token of under 16") && !ran.stderr.contains("hunter2"));
     let project = with_tokens(project);
     assert_has(project.cli("--http 0.0.0.0:0").stderr, &["--behind-tls-proxy"]);
     assert_has(
@@ -216,7 +216,7 @@ fn bodies_sessions_connections_and_slow_senders_are_bounded() {
     };
     let answer = |stream: TcpStream| std::io::read_to_string(stream).unwrap();
     let announcing = |length: usize| {
-        format!("POST /mcp HTTP/1.0\r\nAuthorization: Bearer token-a\r\nContent-Length: {length}\r\n\r\n")
+        format!("POST /mcp HTTP/1.0\r\nAuthorization: Bearer long-enough-token-a\r\nContent-Length: {length}\r\n\r\n")
     };
     let (slow_head, slow_body) = (raw("POST /mcp HTTP/1.1\r\n"), raw(&announcing(10)));
     assert_status(answer(raw(&announcing(11 << 20))), 413);

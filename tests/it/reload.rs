@@ -21,7 +21,8 @@ fn every_way_to_save_reloads_and_clients_of_both_eras_are_told() {
             client.begin("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } }));
         }
         client.run("true").ok();
-        let saves: [(&str, &dyn Fn(&str)); 6] = [
+        type Save<'a> = &'a dyn Fn(&str);
+        let saves: [(&str, Save); 6] = [
             ("pwd", &|text| _ = project.write("policy.toml", text)),
             ("id", &|text| _ = project.save_by_rename("policy.toml", text)),
             ("date", &|text| {

@@ -100,3 +100,10 @@ fn values_of_secret_variables_are_masked_in_replies_and_in_stored_output() {
     }
     assert_eq!(project.on_host("grep -rla hunter2 ../home || true"), "");
 }
+
+#[test]
+fn two_streams_of_one_long_line_each_keep_to_a_tiny_limit() {
+    let project = Project::new().with_shell().set("limits.reply=257");
+    let reply = project.write("line", "-".repeat(222)).start().sh("cat line; cat line >&2");
+    assert!(reply.field("stdout").len() + reply.field("stderr").len() <= 257, "{reply:?}");
+}

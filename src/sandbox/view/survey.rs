@@ -230,7 +230,11 @@ impl Survey {
                         pending.extend(self.visit(&folder, &entry.file_name(), kind, zone));
                     }
                 }
-                Err(_) if folder.symlink_metadata().is_ok() => self.record(folder, Finding::Unlistable),
+                Err(error) if folder.symlink_metadata().is_ok() => {
+                    // A shortage of descriptors passes without any event, so the next call looks again.
+                    self.must_start_over |= matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+                    self.record(folder, Finding::Unlistable);
+                }
                 Err(_) => {}
             }
         }

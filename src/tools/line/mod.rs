@@ -46,8 +46,10 @@ pub fn parse(line: &str) -> Result<Vec<Pipeline>, String> {
     if text.bytes().rev().skip(1).take_while(|byte| *byte == b'\\').count() % 2 == 1 {
         return Err("`line` ends in a backslash. Remove it, or double it.".into());
     }
-    let mut tokens =
-        brush_parser::uncached_tokenize_str(&text, &options().tokenizer_options()).map_err(|error| syntax(&error))?;
+    // It panics at some expansions on the line that opens a here-document.
+    let tokenized =
+        std::panic::catch_unwind(|| brush_parser::uncached_tokenize_str(&text, &options().tokenizer_options()));
+    let mut tokens = tokenized.map_err(|_| word::no_expansion("$"))?.map_err(|error| syntax(&error))?;
     check_flat(&tokens)?;
     quote_subscripts(&mut tokens);
     let program = brush_parser::parse_tokens(&tokens, &options()).map_err(|error| syntax(&error))?;
@@ -81,6 +83,18 @@ fn no_compound(what: &str) -> String {
 fn check_flat(tokens: &[Token]) -> Result<(), String> {
     if tokens.len() > MAX_TOKENS {
         return Err(format!("`line` holds over {MAX_TOKENS} words. Use `command`, or split it into several calls."));
+    }
+    // The parser panics at a descriptor number that overflows.
+    if let Some([number, _]) = tokens.array_windows().find(|[number, next]| {
+        let is_attached = number.location().end.index == next.location().start.index;
+        let is_redirection = matches!(next, Token::Operator(operator, _) if operator.starts_with(['<', '>']));
+        let digits = number.to_str();
+        is_attached
+            && is_redirection
+            && digits.bytes().all(|byte| byte.is_ascii_digit())
+            && digits.parse::<u8>().is_err()
+    }) {
+        return Err(format!("{} is no descriptor. Put a space before the redirection.", quote(number.to_str())));
     }
     let mut starts_command = true;
     for token in tokens {

@@ -12,7 +12,7 @@ pub fn opens_expansion(byte: u8, next: u8) -> bool {
     byte == b'`' || (byte == b'$' && (next.is_ascii_alphanumeric() || b"_({[@*#?$!-".contains(&next)))
 }
 
-fn no_expansion(written: &str) -> String {
+pub fn no_expansion(written: &str) -> String {
     if written.contains("$(cat <<") {
         return "`$( )` needs a shell, and none runs. Put the text itself in single quotes, where it may span lines, \
                 or give it as input, as in `git commit -F - <<'EOF'`."
@@ -51,7 +51,11 @@ impl Word {
             word.push(written, false);
             return Ok(word);
         }
-        let pieces = (!has_expansion(written)).then(|| brush_parser::word::parse(written, &super::options()).ok());
+        // `~N` names an entry of the folder stack, and the parser panics if N overflows.
+        let names_stack =
+            written.strip_prefix('~').is_some_and(|rest| rest.starts_with(|c| matches!(c, '+' | '-' | '0'..='9')));
+        let pieces = (!names_stack && !has_expansion(written))
+            .then(|| brush_parser::word::parse(written, &super::options()).ok());
         pieces.flatten().and_then(|pieces| word.add(&pieces, false)).ok_or_else(|| no_expansion(written))?;
         Ok(word)
     }

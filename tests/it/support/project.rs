@@ -17,7 +17,6 @@ const DROP_CAPABILITIES: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Host {
-    Full,
     /// As in Docker: no user namespace can be made. The number caps the Landlock ABI.
     NoNamespaces(u32),
     /// As on Ubuntu: the user namespace is made, and a later step fails.
@@ -121,7 +120,6 @@ impl Project {
 
     pub fn on(self, host: Host) -> Self {
         match host {
-            Host::Full => self,
             Host::NoNamespaces(abi) => self
                 .after("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces", DROP_CAPABILITIES)
                 .env("MCP_SHELL_LANDLOCK_ABI", abi.to_string()),
