@@ -1,7 +1,7 @@
 //! Opens a pipeline's redirections and joins its stages, before any of them starts.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use super::pipes::{Feed, pipe};
@@ -14,6 +14,8 @@ use crate::sandbox::wire::{OpenFor, Reply, Request};
 use crate::text::quote;
 
 const NULL_DEVICE: &str = "/dev/null";
+/// Modest, since the kernel gives each user 64 MiB for all their pipes.
+const STAGE_PIPE_BYTES: usize = 256 << 10;
 
 /// One stage's streams. Where one is `None`, the cell supplies its own `/dev/null`.
 #[derive(Default)]
@@ -80,6 +82,7 @@ impl Run<'_> {
             let mut streams = Streams { stdin: upstream.take(), outputs: self.writers.clone().map(Some) };
             if index + 1 < step.stages.len() {
                 let (reader, writer) = pipe()?;
+                crate::sandbox::resize_pipe(writer.as_fd(), STAGE_PIPE_BYTES);
                 (upstream, streams.outputs[0]) = (Some(reader), Some(writer.into()));
             }
             wiring.streams.push(streams);

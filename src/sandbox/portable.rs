@@ -32,7 +32,7 @@ pub fn counts_processes_by_namespace() -> bool {
 
 pub fn prepare_server_process() {}
 
-pub fn resize_pipe(_: BorrowedFd) {}
+pub fn resize_pipe(_: BorrowedFd, _: usize) {}
 
 pub fn is_mounted(_: &Path) -> bool {
     false

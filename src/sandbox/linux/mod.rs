@@ -82,8 +82,8 @@ pub fn prepare_server_process() {
 }
 
 /// A larger pipe lets a fast writer run on while its output is read.
-pub fn resize_pipe(pipe: BorrowedFd) {
-    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
+pub fn resize_pipe(pipe: BorrowedFd, bytes: usize) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
 }
 
 pub fn is_mounted(path: &Path) -> bool {

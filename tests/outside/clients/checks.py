@@ -8,8 +8,9 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal
 
-from mcp import StdioServerParameters
 from mcp.types import CallToolResult, ElicitRequestParams, ElicitResult, ListToolsResult
+
+from mcp import StdioServerParameters
 
 SERVER = sys.argv[1]
 IS_HTTP = SERVER.startswith("http://")

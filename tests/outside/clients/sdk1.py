@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx
-from mcp import ClientSession, stdio_client
+from checks import IS_HTTP, SERVER, Checks, Json, http_headers, stdio_parameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, ListToolsResult, ServerNotification, ToolListChangedNotification
 
-from checks import IS_HTTP, SERVER, Checks, Json, http_headers, stdio_parameters
+from mcp import ClientSession, stdio_client
 
 
 class Sdk1(Checks):

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx2
-from mcp import Client, stdio_client
+from checks import IS_HTTP, SERVER, Checks, Json, http_headers, stdio_parameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ToolsListChanged
 from mcp.types import CallToolResult, ListToolsResult
 
-from checks import IS_HTTP, SERVER, Checks, Json, http_headers, stdio_parameters
+from mcp import Client, stdio_client
 
 
 class Sdk2(Checks):

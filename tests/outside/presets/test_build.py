@@ -4,7 +4,6 @@ import shutil
 import sysconfig
 
 import pytest
-
 from project import ORDINARY, Project, write
 
 PYTHON_TESTS = """

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-
 from mocks import git_over_https, git_over_ssh
 from project import Project
 
