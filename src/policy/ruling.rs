@@ -211,6 +211,9 @@ impl Snapshot {
             Ground::NoMatch if !self.allows_commands() => {
                 "No commands are allowed. Set ALLOW_COMMANDS=ls,cat or run `shellfence init`.".into()
             }
+            Ground::NoMatch if ruling.word == "timeout" => {
+                format!("Command not allowed: {word}. Leave it out, and set the call's `timeout`.")
+            }
             Ground::NoMatch => format!("Command not allowed: {word}.{}", self.instead(ruling, true)),
             Ground::Guard(why) => format!("Refused by a built-in guard: {why}. {lift}."),
             Ground::Writable(path) => {
@@ -230,7 +233,9 @@ impl Snapshot {
         let has_forms = [Decision::Allow, Decision::Ask].iter().any(|decision| !offers(*decision, name).is_empty());
         let only = name.filter(|_| has_forms || !or_any_program);
         let sentence = |(label, decision)| {
-            let listed = text::list(offers(decision, only));
+            // One program's subcommands must not crowd out the other programs.
+            let each = if only.is_some() { 700 } else { 60 };
+            let listed = text::list(offers(decision, only).iter().map(|offer| text::clip(offer, each)));
             (!listed.is_empty()).then(|| format!(" {label}: {}.", text::clip(&listed, 700)))
         };
         let label = if or_any_program { "Allowed" } else { "Otherwise allowed" };

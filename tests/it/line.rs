@@ -54,6 +54,7 @@ fn anything_else_refuses_the_whole_line_and_says_what_to_write() {
         ("echo 44444444444444<a", "no descriptor"),
         ("echo ~44444444444444444444444", "needs a shell"),
         ("$(<< <${a}:B", "needs a shell"),
+        ("source .venv/bin/activate", "uses `.venv`"),
         ("echo $((1))", "Write the value"),
         ("(echo a)", "Subshells"),
         ("cat <(echo a)", "Subshells"),

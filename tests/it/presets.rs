@@ -99,3 +99,11 @@ fn make_builds_with_the_c_compiler() {
         .write("Makefile", "test: main\n\t@./main\n");
     assert_has(project.start().line("make -j2 test").ok(), &["built"]);
 }
+
+#[test]
+fn a_refusal_names_every_allowed_program_or_the_field_to_use() {
+    let project = Project::new().set("presets=['explore','edit','git','rust']");
+    let mut client = project.start();
+    client.run("perl5x").rejected(&["git (status", "cargo (build"]);
+    client.run("timeout 60 ls").rejected(&["the call's `timeout`"]);
+}

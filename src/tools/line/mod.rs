@@ -174,6 +174,13 @@ fn command(simple: &ast::SimpleCommand) -> Result<Command, String> {
             "Variables do not last, and a redirection needs a command. Write `NAME=value COMMAND`, or `touch FILE`."
                 .into(),
         ),
+        (Some(name), _)
+            if ["source", "."].contains(&name.as_str())
+                && command.stage.argv.last().is_some_and(|file| file.ends_with("/activate")) =>
+        {
+            Err("No shell runs, so nothing can be activated. Leave that out: the python preset uses `.venv` by itself."
+                .into())
+        }
         (Some(name), _) if BUILT_INS.contains(&name.as_str()) => Err(format!(
             "{} needs a shell, and none runs. Call programs directly, with `NAME=value COMMAND` for a variable.",
             quote(name)
