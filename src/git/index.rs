@@ -33,8 +33,7 @@ pub fn gitlinks(git_dir: &Path, hash_bytes: usize) -> Vec<PathBuf> {
 }
 
 fn each_entry(index: &Path, hash_bytes: usize, mut visit: impl FnMut(bool, &[u8])) -> Option<()> {
-    index.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() < MAX_INDEX_BYTES)?;
-    let bytes = std::fs::read(index).ok()?;
+    let bytes = super::reading::read(index, MAX_INDEX_BYTES)?;
     let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let (is_compressed, count) = (number(4)? == 4, number(8)?);
     let (mut start, mut name) = (12, Vec::new());

@@ -1,6 +1,7 @@
 //! Reads git's own files, to learn what git would use. It never runs git.
 
 mod index;
+mod reading;
 pub mod settings;
 
 use std::ffi::OsString;
@@ -11,7 +12,7 @@ use gix_config::file::{Metadata, includes, init};
 use gix_config::{File, Source};
 
 pub use self::index::MAX_GITLINKS;
-use crate::config::read_text;
+pub use self::reading::missed_reads;
 use crate::paths::{self, Trace};
 
 /// The entries of a git folder that tell git which settings and hooks to use.
@@ -23,8 +24,9 @@ fn as_path(base: &Path, value: Vec<u8>) -> PathBuf {
 
 /// Follows a one-line file such as `commondir`, or a `.git` that says `gitdir: PATH`.
 fn pointer(file: &Path) -> Option<PathBuf> {
-    let text = read_text(file).ok()?;
-    Some(Trace::of(&file.parent()?.join(text.trim_start_matches("gitdir:").trim())).real)
+    let content = reading::read(file, 1 << 21)?;
+    let target = content.strip_prefix(b"gitdir:").unwrap_or(&content).trim_ascii();
+    Some(Trace::of(&file.parent()?.join(OsString::from_vec(target.into()))).real)
 }
 
 fn last_value(config: &Path, section: &str, name: &str) -> Option<Vec<u8>> {

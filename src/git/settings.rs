@@ -46,8 +46,7 @@ impl Setting {
 
 /// `None` for a file that cannot be read as a config.
 pub fn read(config: &Path) -> Option<Vec<Setting>> {
-    config.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() < 1 << 20)?;
-    let content = std::fs::read(config).ok()?;
+    let content = super::reading::read(config, 1 << 20)?;
     let file = File::from_bytes_no_includes(&content, Metadata::api(), Default::default()).ok()?;
     let mut all = Vec::new();
     for section in file.sections() {

@@ -111,9 +111,15 @@ impl View {
             configs: BTreeMap::new(),
             vacant: Vec::new(),
         };
+        let missed_before = crate::git::missed_reads();
         if ground.level != Level::Off {
             view.add_grants(profile, ground)?;
             view.add_masks(ground)?;
+        }
+        if crate::git::missed_reads() != missed_before
+            || ground.survey.is_some_and(|survey| survey.must_follow_gitlinks)
+        {
+            return Err("git's files cannot be read, as there are too many open files; raise `ulimit -n`".into());
         }
         if ground.level.is_landlock_only() {
             view.carve();

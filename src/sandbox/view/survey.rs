@@ -68,7 +68,8 @@ pub struct Survey {
     changed: BTreeSet<PathBuf>,
     relist: Vec<PathBuf>,
     must_start_over: bool,
-    must_follow_gitlinks: bool,
+    /// After `catch_up`, it means that they could not be read.
+    pub must_follow_gitlinks: bool,
 }
 
 /// How much work `catch_up` has before it.
@@ -165,7 +166,12 @@ impl Survey {
                 && self.found.get(folder) != Some(&Finding::Unlistable)
         };
         let had_controls = !self.gitlinks.controls.is_empty();
+        let missed_before = git::missed_reads();
         self.gitlinks.follow(work_trees.into_iter().map(Into::into).collect(), is_listed);
+        if git::missed_reads() != missed_before {
+            (self.gitlinks, self.must_follow_gitlinks) = (Gitlinks::default(), true);
+            self.generation += 1;
+        }
         self.generation += u64::from(had_controls || !self.gitlinks.controls.is_empty());
     }
 

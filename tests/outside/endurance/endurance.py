@@ -241,6 +241,9 @@ def full_disk(root: Path) -> str:
 
 
 def no_descriptors(root: Path) -> str:
+    subprocess.run(
+        "git init -q . && git config core.hooksPath tools && mkdir tools", shell=True, cwd=root / "work", check=True
+    )
     server, seen = Server(root), Counter[str]()
     assert server.call({"line": "true"})["exitCode"] == 0
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -253,6 +256,7 @@ def no_descriptors(root: Path) -> str:
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (hard, hard))
     assert all(why == "answered" or "open files" in why or "descriptors" in why for why in seen), seen
     assert flood(server, 100, "sleep 0.01 | cat < data") == {"answered": 100}
+    assert "Read-only" in server.call({"command": ["sh", "-c", "echo > tools/pre-commit"]})["stderr"]
     assert server.call({"line": "echo */.env"})["stdout"].count("/.env") == 7
     server.close()
     return f"{seen['answered']} of 700 answered, the rest told why, and all answered afterwards"
