@@ -220,3 +220,10 @@ fn another_projects_trusted_policy_is_protected() {
     project.working_dir = outer;
     project.start().sh("echo >> inner/policy.toml").failed();
 }
+
+#[test]
+fn a_link_with_a_hidden_name_hides_a_plain_file_among_the_systems() {
+    let project = Project::new().with_shell();
+    project.start().sh("cat /usr/include/stdio.h").ok();
+    assert_has(project.link("/usr/include/stdio.h", ".env").start().sh("cat .env").failed().text(), &["denied"]);
+}

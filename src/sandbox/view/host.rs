@@ -56,11 +56,11 @@ pub fn is_system_path(path: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
-/// A part of the system that holds no project's secret, and that commands need in order to start.
+/// A folder, program or library of the system, which commands need in order to start.
 pub fn is_shared_code(path: &Path) -> bool {
     let is_plain_file = path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 == 0);
-    path.parent().is_none()
-        || (is_system_path(path) && !(is_plain_file && (path.starts_with("/etc") || path.starts_with("/opt"))))
+    let is_library = path.iter().any(|part| ["lib", "lib32", "lib64"].iter().any(|name| part == *name));
+    path.parent().is_none() || (is_system_path(path) && (is_library || !is_plain_file))
 }
 
 pub fn top_level_folders() -> Vec<PathBuf> {

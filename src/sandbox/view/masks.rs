@@ -115,9 +115,13 @@ impl View {
             } else if mask != Mask::Hide {
                 self.surveyed.insert(path.clone());
             }
+            let would_hide_the_system = || {
+                let target = Trace::of(path).real;
+                mask == Mask::Hide && !target.starts_with(&survey.subject.workspace) && host::is_shared_code(&target)
+            };
             match path.symlink_metadata() {
                 // A link that a command made must not take a program or a library from every other.
-                Ok(metadata) if metadata.is_symlink() && host::is_shared_code(&Trace::of(path).real) => {
+                Ok(metadata) if metadata.is_symlink() && would_hide_the_system() => {
                     masks.protected.insert(path.clone());
                 }
                 Ok(metadata) if metadata.is_symlink() => self.mask_path(path, mask, masks),
