@@ -47,6 +47,11 @@ pub fn normalize(path: &Path) -> PathBuf {
     clean
 }
 
+/// A shortage that passes, and says nothing about the file.
+pub fn lacks_descriptors(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 pub fn is_root_or_home(folder: &Path) -> bool {
     folder.parent().is_none() || home().is_some_and(|home| Trace::of(&home).real.starts_with(folder))
 }

@@ -92,7 +92,10 @@ async fn try_run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> std::i
     let cut_short = cut_short.or((stdout.overflowed || stderr.overflowed).then_some(Outcome::OutputCap));
     // Closing the pipes can wait until the reply has gone out.
     let spent = (stdout, stderr, run.writers.clone());
-    tokio::spawn(async move { (tokio::task::yield_now().await, spent).0 });
+    tokio::spawn(async move {
+        tokio::task::yield_now().await;
+        drop(spent);
+    });
     Ok(run.conclude(result, cut_short))
 }
 

@@ -46,7 +46,7 @@ impl Drain {
         let count = rustix::io::read(self.pipe.get_ref().as_fd(), spare_capacity(&mut self.buffer)).unwrap_or(0);
         let filled = count == self.buffer.capacity();
         if filled && count < LARGE_READ {
-            crate::sandbox::resize_pipe(self.pipe.get_ref().as_fd(), 1 << 20);
+            crate::sandbox::resize_pipe(self.pipe.get_ref().as_fd(), crate::sandbox::LARGEST_PIPE_BYTES);
             self.buffer.reserve_exact(LARGE_READ - count);
         }
         if count > 0 {
@@ -88,7 +88,7 @@ impl Feed {
     pub fn new(first: Bytes, more: Option<mpsc::Receiver<Bytes>>) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = pipe()?;
         if first.len() > FULL_PIPE {
-            crate::sandbox::resize_pipe(writer.as_fd(), 1 << 20);
+            crate::sandbox::resize_pipe(writer.as_fd(), crate::sandbox::LARGEST_PIPE_BYTES);
         }
         Ok((Self { pipe: tokio::net::unix::pipe::Sender::from_owned_fd(writer)?, first, more }, reader))
     }

@@ -14,7 +14,7 @@ pub fn missed_reads() -> u64 {
 pub fn read(file: &Path, max_bytes: u64) -> Option<Vec<u8>> {
     file.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() < max_bytes)?;
     let count = |error: &std::io::Error| {
-        MISSED.fetch_add(matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)).into(), Ordering::SeqCst);
+        MISSED.fetch_add(crate::paths::lacks_descriptors(error).into(), Ordering::SeqCst);
     };
     std::fs::read(file).inspect_err(count).ok()
 }

@@ -34,7 +34,7 @@ impl State {
     /// Returns how much the client took.
     fn offer(&mut self, bytes: &[u8]) -> usize {
         if bytes.len() >= PIECE_BYTES / 2 && !std::mem::replace(&mut self.is_enlarged, true) {
-            crate::sandbox::resize_pipe(stdout(), 1 << 20);
+            crate::sandbox::resize_pipe(stdout(), crate::sandbox::LARGEST_PIPE_BYTES);
             let _not_a_socket = rustix::net::sockopt::set_socket_send_buffer_size(stdout(), 1 << 20);
         }
         match rustix::io::write(stdout(), bytes) {

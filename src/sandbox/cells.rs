@@ -87,11 +87,9 @@ impl Setback {
 
 impl From<std::io::Error> for Setback {
     fn from(error: std::io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE) => {
-                Self::Fatal("the server has run out of file descriptors; raise `ulimit -n`".into())
-            }
-            _ => Self::Retry(cause(&error)),
+        match crate::paths::lacks_descriptors(&error) {
+            true => Self::Fatal("the server has run out of file descriptors; raise `ulimit -n`".into()),
+            false => Self::Retry(cause(&error)),
         }
     }
 }

@@ -34,3 +34,6 @@ pub use os::{landlock_abi, prepare_server_process, resize_pipe};
 pub use pool::Sandbox;
 pub use profile::{Level, Profile, Resources};
 pub use view::{check_pattern, is_secret_file_name, is_system_path, preview};
+
+/// The most that Linux gives an ordinary user's pipe by default.
+pub const LARGEST_PIPE_BYTES: usize = 1 << 20;

@@ -238,7 +238,7 @@ impl Survey {
                 }
                 Err(error) if folder.symlink_metadata().is_ok() => {
                     // A shortage of descriptors passes without any event, so the next call looks again.
-                    self.must_start_over |= matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+                    self.must_start_over |= crate::paths::lacks_descriptors(&error);
                     self.record(folder, Finding::Unlistable);
                 }
                 Err(_) => {}
