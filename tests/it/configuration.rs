@@ -36,8 +36,9 @@ fn a_byte_order_mark_and_crlf_read_like_a_clean_file_in_toml_and_yaml() {
     let project = Project::new();
     project
         .write("p.toml", "\u{feff}[commands]  \r\nallow = [' ls ']\r\n")
-        .write("p.yaml", "\u{feff}commands:\r\n  allow: [ls]  \r\n");
-    for file in ["p.toml", "p.yaml"] {
+        .write("p.yaml", "\u{feff}commands:\r\n  allow: [ls]  \r\n")
+        .write("P.YML", "commands:\n  allow: [ls]\n");
+    for file in ["p.toml", "p.yaml", "P.YML"] {
         assert_eq!(project.cli(&format!("run --policy {file} -- ls {file}")).stdout, format!("{file}\n"));
     }
 }

@@ -179,3 +179,10 @@ fn moving_aside_cannot_be_steered_at_another_file() {
         assert!(project.has("key.pem") && project.has("src/hooks/a.key") && !project.has("tools"), "{act}");
     }
 }
+
+#[test]
+fn a_workspace_below_the_top_of_its_repository_gets_a_note() {
+    let mut project = repository(Project::new());
+    project.working_dir = project.mkdir("part").path("part");
+    assert_has(project.start().sh("git status").failed().notes(), &["above the workspace", "`workspace`"]);
+}

@@ -154,3 +154,14 @@ fn what_is_accepted_means_the_same_as_in_bash() {
     seeded(cases).run(&(words.clone(), joints, words), check).unwrap();
     assert!(accepted.get() > cases / 3);
 }
+
+#[test]
+fn a_flood_of_refused_globs_starts_few_cells() {
+    let project = Project::allowing("true");
+    let mut client = project.start();
+    let calls: Vec<_> =
+        (0..100).map(|_| client.begin_call("shell_execute", json!({ "line": "refused /usr/*" }))).collect();
+    calls.into_iter().for_each(|id| _ = client.reply(id).rejected(&["not allowed"]));
+    // Cells stay for ten seconds once they are idle.
+    assert!(children_of(children_of(client.pid())[0]).len() <= 5);
+}

@@ -107,3 +107,9 @@ fn a_refusal_names_every_allowed_program_or_the_field_to_use() {
     client.run("perl5x").rejected(&["git (status", "cargo (build"]);
     client.run("timeout 60 ls").rejected(&["the call's `timeout`"]);
 }
+
+#[test]
+fn a_build_that_lacks_a_download_is_told_to_fetch() {
+    let project = Project::new().set("presets=['node']");
+    assert_has(project.start().run("npm exec --yes absent-package").failed().notes(), &["Download first"]);
+}
