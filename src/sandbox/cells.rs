@@ -134,8 +134,9 @@ impl Cells {
         }
         if self.namespace_fault.set(why.clone()).is_ok() {
             tracing::warn!("no user namespaces here ({why}), so the sandbox uses Landlock alone; {NAMESPACE_FIXES}");
-            self.families.locked()[1] = None;
         }
+        // Each time, since a call that raced the first failure has started another nursery.
+        self.families.locked()[1] = None;
         Setback::Retry(why)
     }
 
