@@ -90,10 +90,14 @@ fn a_killed_cell_or_nursery_fails_its_call_and_no_other() {
         children_of(nursery).into_iter().for_each(|cell| signal(cell, Signal::KILL));
         assert_eq!((client.reply(id).field("outcome"), sleepers(&marker)), ("process_error", 0));
         client.sh("true").ok();
+        // Cells with a PID namespace end with their nursery, and the others go on serving.
+        let is_init = |cell: &u32| {
+            let status = std::fs::read_to_string(format!("/proc/{cell}/status")).unwrap_or_default();
+            status.lines().any(|line| line.starts_with("NSpid") && line.ends_with("\t1"))
+        };
+        let doomed: Vec<_> = children_of(nursery).into_iter().filter(is_init).chain([nursery]).collect();
         signal(nursery, Signal::KILL);
-        eventually("the nursery is gone", || status_field(nursery, "VmRSS").is_none());
-        // A cell that is dying with its nursery may still take one call.
-        assert_has("exited process_error", &[client.sh("true").field("outcome")]);
+        eventually("they are gone", || doomed.iter().all(|pid| status_field(*pid, "VmRSS").is_none()));
         for _ in 0..3 {
             assert_eq!(client.run("sh -c 'echo again' | sh -c cat").ok(), "again\n");
         }
