@@ -31,7 +31,11 @@ impl Server {
                 .map(|folder| folder.join(&self.argv[0]))
                 .find(|path| path.is_file())
         };
-        if self.is_ours { Some(driver::our_binary()) } else { on_path() }
+        if self.is_ours {
+            Some(driver::our_binary())
+        } else {
+            on_path()
+        }
     }
 
     fn start(&self, place: &Place, wire: Wire) -> Session {
@@ -49,7 +53,10 @@ impl Server {
             .replace("{program}", argv[0])
             .replace("{file}", file);
         let mut call: Value = serde_json::from_str(&call).unwrap();
-        call["arguments"].as_object_mut().unwrap().retain(|_, value| value != "");
+        call["arguments"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| value != "");
         session.prepare("tools/call", call)
     }
 }
@@ -62,12 +69,24 @@ impl Table<'_> {
     /// `gain` is how many times better the first value is than the second.
     fn row(&self, title: &str, values: &[f64], gain: fn(f64, f64) -> f64) {
         let of = |ours| {
-            self.servers.iter().zip(values).filter(move |(server, _)| server.is_ours == ours).map(|(_, value)| *value)
+            self.servers
+                .iter()
+                .zip(values)
+                .filter(move |(server, _)| server.is_ours == ours)
+                .map(|(_, value)| *value)
         };
-        let against_best = |ours: f64| of(false).map(|peer| gain(ours, peer)).fold(f64::NAN, f64::min);
-        let gains: Vec<_> = of(true).map(|ours| format!("{:.2}", against_best(ours))).collect();
-        let mut cells: Vec<_> =
-            values.iter().map(|value| format!("{value:.*}", if *value < 100.0 { 2 } else { 0 })).collect();
+        let against_best = |ours: f64| {
+            of(false)
+                .map(|peer| gain(ours, peer))
+                .fold(f64::NAN, f64::min)
+        };
+        let gains: Vec<_> = of(true)
+            .map(|ours| format!("{:.2}", against_best(ours)))
+            .collect();
+        let mut cells: Vec<_> = values
+            .iter()
+            .map(|value| format!("{value:.*}", if *value < 100.0 { 2 } else { 0 }))
+            .collect();
         cells.resize(self.servers.len() + 1, String::new());
         println!("| {title} | {} | {} |", cells.join(" | "), gains.join(", "));
     }
@@ -80,7 +99,10 @@ fn less_is_better(ours: f64, peer: f64) -> f64 {
 /// A `posix_spawn` and a wait, with nothing captured.
 fn bare_spawn(place: &Place, argv: &[&str]) -> f64 {
     let mut command = Command::new(format!("/usr/bin/{}", argv[0]));
-    command.args(argv[1..].iter().map(|file| place.path(file))).env_clear().stdout(Stdio::null());
+    command
+        .args(argv[1..].iter().map(|file| place.path(file)))
+        .env_clear()
+        .stdout(Stdio::null());
     milliseconds(|| assert!(command.status().unwrap().success()))
 }
 
@@ -91,16 +113,30 @@ fn latency(table: &Table, place: &Place, sessions: &mut [Session], wire: Wire) {
         ("`cat` 1 MB", &["cat", "1MB"], 30, 5),
     ];
     for (title, argv, rounds, burst) in rows.into_iter().filter(|(title, ..)| is_wanted(title)) {
-        let calls: Vec<_> =
-            table.servers.iter().zip(&*sessions).map(|(server, session)| server.prepare(session, argv)).collect();
+        let calls: Vec<_> = table
+            .servers
+            .iter()
+            .zip(&*sessions)
+            .map(|(server, session)| server.prepare(session, argv))
+            .collect();
         let sample = |at: usize| {
-            sessions.get_mut(at).map_or_else(|| bare_spawn(place, argv), |session| session.time(&calls[at]))
+            sessions.get_mut(at).map_or_else(
+                || bare_spawn(place, argv),
+                |session| session.time(&calls[at]),
+            )
         };
         let medians = side_by_side(calls.len() + 1, rounds, burst, sample);
-        let expected = argv.get(1).map(|file| std::fs::read_to_string(place.path(file)).unwrap()).unwrap_or_default();
+        let expected = argv
+            .get(1)
+            .map(|file| std::fs::read_to_string(place.path(file)).unwrap())
+            .unwrap_or_default();
         for (server, session) in table.servers.iter().zip(&*sessions) {
             assert!(
-                session.result()["content"][0]["text"].as_str().unwrap_or_default().trim() == expected.trim(),
+                session.result()["content"][0]["text"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .trim()
+                    == expected.trim(),
                 "{} cut its output",
                 server.name
             );
@@ -113,7 +149,10 @@ fn throughput(table: &Table, sessions: &mut [Session], wire: Wire) {
     const CALLS: usize = 200;
     const IN_FLIGHT: usize = 8;
     let rates = side_by_side(sessions.len(), 11, 1, |at| {
-        let (call, session) = (table.servers[at].prepare(&sessions[at], &["true"]), &mut sessions[at]);
+        let (call, session) = (
+            table.servers[at].prepare(&sessions[at], &["true"]),
+            &mut sessions[at],
+        );
         let taken = milliseconds(|| {
             (0..IN_FLIGHT).for_each(|_| session.send(&call));
             for received in 0..CALLS {
@@ -126,7 +165,11 @@ fn throughput(table: &Table, sessions: &mut [Session], wire: Wire) {
         });
         CALLS as f64 * 1e3 / taken
     });
-    table.row(&format!("calls a second, 8 in flight, {wire:?}"), &rates, |ours, peer| ours / peer);
+    table.row(
+        &format!("calls a second, 8 in flight, {wire:?}"),
+        &rates,
+        |ours, peer| ours / peer,
+    );
 }
 
 fn launch(table: &Table, place: &Place, wire: Wire) {
@@ -139,20 +182,35 @@ fn launch(table: &Table, place: &Place, wire: Wire) {
             session.time(&table.servers[at].prepare(session, &["true"]));
         })
     });
-    table.row(&format!("launch to first result, {wire:?}, ms"), &medians, less_is_better);
+    table.row(
+        &format!("launch to first result, {wire:?}, ms"),
+        &medians,
+        less_is_better,
+    );
 }
 
 /// Of a process and all below it.
 fn proportional_set_kib(pid: u32) -> f64 {
     let read = |path: PathBuf| std::fs::read_to_string(path).unwrap_or_default();
     let folder = PathBuf::from(format!("/proc/{pid}"));
-    let own = read(folder.join("smaps_rollup"))
-        .lines()
-        .find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse().ok());
-    let children: String =
-        folder.join("task").read_dir().unwrap().map(|task| read(task.unwrap().path().join("children"))).collect();
+    let own = read(folder.join("smaps_rollup")).lines().find_map(|line| {
+        line.strip_prefix("Pss:")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    });
+    let children: String = folder
+        .join("task")
+        .read_dir()
+        .unwrap()
+        .map(|task| read(task.unwrap().path().join("children")))
+        .collect();
     own.unwrap_or(f64::NAN)
-        + children.split_whitespace().map(|child| proportional_set_kib(child.parse().unwrap())).sum::<f64>()
+        + children
+            .split_whitespace()
+            .map(|child| proportional_set_kib(child.parse().unwrap()))
+            .sum::<f64>()
 }
 
 fn memory(table: &Table, place: &Place) {
@@ -164,16 +222,37 @@ fn memory(table: &Table, place: &Place) {
         std::thread::sleep(std::time::Duration::from_millis(500));
         proportional_set_kib(session.process.id()) / 1024.0
     };
-    table.row("memory at rest (PSS), MiB", &table.servers.iter().map(measure).collect::<Vec<_>>(), less_is_better);
+    table.row(
+        "memory at rest (PSS), MiB",
+        &table.servers.iter().map(measure).collect::<Vec<_>>(),
+        less_is_better,
+    );
 }
 
 fn pipeline(ours: &Server, place: &Place) {
     let line = "head -c 1000000000 /dev/zero | cat | wc -c";
     let mut session = ours.start(place, Wire::Pipes);
     let call = session.execute(json!({ "line": line }));
-    let in_shell =
-        || milliseconds(|| assert!(place.command("/bin/sh").args(["-c", line]).output().unwrap().status.success()));
-    let medians = side_by_side(2, 9, 1, |at| if at == 0 { session.time(&call) } else { in_shell() });
+    let in_shell = || {
+        milliseconds(|| {
+            assert!(
+                place
+                    .command("/bin/sh")
+                    .args(["-c", line])
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            )
+        })
+    };
+    let medians = side_by_side(2, 9, 1, |at| {
+        if at == 0 {
+            session.time(&call)
+        } else {
+            in_shell()
+        }
+    });
     println!(
         "\n`{line}`: {:.0} ms, against {:.0} ms for `sh -c`: {:.2} times.",
         medians[0],
@@ -183,9 +262,13 @@ fn pipeline(ours: &Server, place: &Place) {
 }
 
 fn main() {
-    let list = std::env::var("SERVERS")
-        .map_or(include_str!("servers.toml").into(), |file| std::fs::read_to_string(file).unwrap());
-    let mut servers: Vec<Server> = toml::from_str::<BTreeMap<String, _>>(&list).unwrap().remove("servers").unwrap();
+    let list = std::env::var("SERVERS").map_or(include_str!("servers.toml").into(), |file| {
+        std::fs::read_to_string(file).unwrap()
+    });
+    let mut servers: Vec<Server> = toml::from_str::<BTreeMap<String, _>>(&list)
+        .unwrap()
+        .remove("servers")
+        .unwrap();
     for absent in servers.extract_if(.., |server| server.program().is_none()) {
         eprintln!("{} is not on PATH, so it is left out.", absent.name);
     }
@@ -200,7 +283,10 @@ fn main() {
         "---|".repeat(names.len() + 3)
     );
     for wire in [Wire::Pipes, Wire::Sockets] {
-        let mut sessions: Vec<_> = servers.iter().map(|server| server.start(&place, wire)).collect();
+        let mut sessions: Vec<_> = servers
+            .iter()
+            .map(|server| server.start(&place, wire))
+            .collect();
         latency(&table, &place, &mut sessions, wire);
         if is_wanted("throughput") {
             throughput(&table, &mut sessions, wire);

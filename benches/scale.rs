@@ -5,7 +5,9 @@ mod driver;
 use std::io::{Read, Write};
 use std::process::Stdio;
 
-use driver::{HttpSession, Place, Session, Wire, is_wanted, milliseconds, our_binary, side_by_side};
+use driver::{
+    HttpSession, Place, Session, Wire, is_wanted, milliseconds, our_binary, side_by_side,
+};
 use serde_json::json;
 use shellfence::config::Sources;
 use shellfence::plan::Plan;
@@ -20,13 +22,22 @@ fn serve(place: &Place, arguments: &[&str]) -> Session {
 }
 
 fn row(title: &str, values: &[f64]) {
-    let cells: Vec<_> = values.iter().map(|value| format!("{value:.*}", if *value < 100.0 { 2 } else { 0 })).collect();
+    let cells: Vec<_> = values
+        .iter()
+        .map(|value| format!("{value:.*}", if *value < 100.0 { 2 } else { 0 }))
+        .collect();
     println!("| {title} | {} |", cells.join(" | "));
 }
 
 fn calls(title: &str, session: &mut Session, arguments: &[serde_json::Value]) {
-    let prepared: Vec<_> = arguments.iter().map(|each| session.execute(each.clone())).collect();
-    row(title, &side_by_side(prepared.len(), 15, 5, |at| session.time(&prepared[at])));
+    let prepared: Vec<_> = arguments
+        .iter()
+        .map(|each| session.execute(each.clone()))
+        .collect();
+    row(
+        title,
+        &side_by_side(prepared.len(), 15, 5, |at| session.time(&prepared[at])),
+    );
 }
 
 fn first_result(place: &Place, arguments: &[&str], first: impl Fn(&Session) -> String) -> f64 {
@@ -44,8 +55,21 @@ fn run_true(session: &Session) -> String {
 
 fn inputs() {
     let place = Place::new();
-    (0..1100).for_each(|file| place.write(&format!("{}/{file}.txt", if file < 100 { "few" } else { "many" }), ""));
-    let mut session = serve(&place, &["--set", "limits.reply=16KiB", "--set", "limits.on_output_limit=truncate"]);
+    (0..1100).for_each(|file| {
+        place.write(
+            &format!("{}/{file}.txt", if file < 100 { "few" } else { "many" }),
+            "",
+        )
+    });
+    let mut session = serve(
+        &place,
+        &[
+            "--set",
+            "limits.reply=16KiB",
+            "--set",
+            "limits.on_output_limit=truncate",
+        ],
+    );
     calls(
         "`true` as `command`; as `line`, ms",
         &mut session,
@@ -64,7 +88,8 @@ fn inputs() {
     calls(
         "`stdin` of 100 kB; 1 MB, ms",
         &mut session,
-        &[100_000, 1_000_000].map(|bytes| json!({ "line": "wc -c", "stdin": driver::sample_text(bytes) })),
+        &[100_000, 1_000_000]
+            .map(|bytes| json!({ "line": "wc -c", "stdin": driver::sample_text(bytes) })),
     );
     calls(
         "here-document of 10 kB; 100 kB, ms",
@@ -92,33 +117,66 @@ fn rules() {
                 n / 4
             )
         };
-        (1..count).map(rule).chain(["[[rules]]\ncommand = ['git']\ndecision = 'allow'\n".into()]).collect()
+        (1..count)
+            .map(rule)
+            .chain(["[[rules]]\ncommand = ['git']\ndecision = 'allow'\n".into()])
+            .collect()
     };
-    let (sources, texts) = (Sources::new("/var/tmp".into(), None, Vec::new()), [100, 1000, 10_000].map(policy));
+    let (sources, texts) = (
+        Sources::new("/var/tmp".into(), None, Vec::new()),
+        [100, 1000, 10_000].map(policy),
+    );
     let compile = |text: &String| {
-        Snapshot::compile(sources.load_text(Some((&"/var/tmp/p.toml".into(), text.clone()))).unwrap(), &sources)
-            .unwrap()
+        Snapshot::compile(
+            sources
+                .load_text(Some((&"/var/tmp/p.toml".into(), text.clone())))
+                .unwrap(),
+            &sources,
+        )
+        .unwrap()
     };
     let snapshots = texts.each_ref().map(compile);
-    let plan =
-        Plan::single(["git", "-C", "docs", "sub7", "-v", "--long", "file"].map(String::from).into(), "/var/tmp".into());
-    let verdict =
-        |at: usize| 1e3 * milliseconds(|| assert!(matches!(snapshots[at].judge(plan.clone()), Verdict::Allow(_))));
-    row("verdict among 100; 1,000; 10,000 rules, µs", &side_by_side(3, 20, 200, verdict));
+    let plan = Plan::single(
+        ["git", "-C", "docs", "sub7", "-v", "--long", "file"]
+            .map(String::from)
+            .into(),
+        "/var/tmp".into(),
+    );
+    let verdict = |at: usize| {
+        1e3 * milliseconds(|| {
+            assert!(matches!(
+                snapshots[at].judge(plan.clone()),
+                Verdict::Allow(_)
+            ))
+        })
+    };
+    row(
+        "verdict among 100; 1,000; 10,000 rules, µs",
+        &side_by_side(3, 20, 200, verdict),
+    );
 
     let place = Place::new();
     place.write("policy.toml", "");
     let mut session = serve(&place, &["--policy", "policy.toml"]);
-    session.send(&session.prepare("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } })));
+    session.send(&session.prepare(
+        "subscriptions/listen",
+        json!({ "notifications": { "toolsListChanged": true } }),
+    ));
     session.receive();
     let mut saves = 0;
     let reload = |at: usize| {
         saves += 1;
         std::thread::sleep(std::time::Duration::from_millis(50));
-        place.write("policy.toml", format!("commands.allow = ['p{saves}']\n{}", texts[at]));
+        place.write(
+            "policy.toml",
+            format!("commands.allow = ['p{saves}']\n{}", texts[at]),
+        );
         milliseconds(|| session.receive())
     };
-    row("save to list change, 100; 1,000; 10,000 rules, ms", &side_by_side(3, 7, 1, reload));
+    row(
+        "save to list change, 100; 1,000; 10,000 rules, ms",
+        &side_by_side(3, 7, 1, reload),
+    );
 }
 
 fn presets() {
@@ -126,14 +184,17 @@ fn presets() {
     let all = "presets=['explore','edit','git','rust','node','python','go','make']";
     row(
         "launch without presets; with all, ms",
-        &side_by_side(2, 40, 1, |at| first_result(&place, &["--set", ["presets=[]", all][at]], run_true)),
+        &side_by_side(2, 40, 1, |at| {
+            first_result(&place, &["--set", ["presets=[]", all][at]], run_true)
+        }),
     );
 }
 
 fn workspace() {
     let places = [100, 10_000, 100_000].map(|files| {
         let place = Place::new();
-        (0..files).for_each(|file| place.write(&format!("d{}/e{}/{file}", file / 1000, file / 20), ""));
+        (0..files)
+            .for_each(|file| place.write(&format!("d{}/e{}/{file}", file / 1000, file / 20), ""));
         place.write("d0/.env", "");
         place
     });
@@ -143,7 +204,10 @@ fn workspace() {
     );
     let mut sessions = places.each_ref().map(|place| serve(place, &[]));
     let call = run_true(&sessions[0]);
-    row("`true` among those, ms", &side_by_side(3, 20, 25, |at| sessions[at].time(&call)));
+    row(
+        "`true` among those, ms",
+        &side_by_side(3, 20, 25, |at| sessions[at].time(&call)),
+    );
     let mut saves = 0;
     for (title, name) in [("a new file", "d0/new"), ("a new hidden file", "d0/.env.")] {
         let after_change = |at: usize| {
@@ -151,7 +215,10 @@ fn workspace() {
             places[at].write(&format!("{name}{saves}"), "");
             sessions[at].time(&call)
         };
-        row(&format!("`true` after {title} among those, ms"), &side_by_side(3, 10, 1, after_change));
+        row(
+            &format!("`true` after {title} among those, ms"),
+            &side_by_side(3, 10, 1, after_change),
+        );
     }
 }
 
@@ -175,16 +242,26 @@ fn jobs() {
     let get = |at: usize, session: &Session| session.prepare("tasks/get", stores[at].1.clone());
     row(
         "launch to `tasks/get`, 10; 100,000 jobs stored, ms",
-        &side_by_side(2, 15, 1, |at| first_result(&stores[at].0, &[], |session| get(at, session))),
+        &side_by_side(2, 15, 1, |at| {
+            first_result(&stores[at].0, &[], |session| get(at, session))
+        }),
     );
     let mut sessions = stores.each_ref().map(|(place, _)| serve(place, &[]));
-    let list = sessions[0].prepare("tools/call", json!({ "name": "shell_job", "arguments": { "action": "list" } }));
+    let list = sessions[0].prepare(
+        "tools/call",
+        json!({ "name": "shell_job", "arguments": { "action": "list" } }),
+    );
     let start = sessions[0].execute(json!({ "line": "true", "background": true }));
     let gets = [0, 1].map(|at| get(at, &sessions[at]));
-    for (title, requests) in
-        [("`tasks/get`", gets), ("`list`", [list.clone(), list]), ("starting a job", [start.clone(), start])]
-    {
-        row(&format!("{title} among those, ms"), &side_by_side(2, 15, 5, |at| sessions[at].time(&requests[at])));
+    for (title, requests) in [
+        ("`tasks/get`", gets),
+        ("`list`", [list.clone(), list]),
+        ("starting a job", [start.clone(), start]),
+    ] {
+        row(
+            &format!("{title} among those, ms"),
+            &side_by_side(2, 15, 5, |at| sessions[at].time(&requests[at])),
+        );
     }
 }
 
@@ -201,8 +278,17 @@ fn http() {
     for line in ["true", "cat 20kB", "cat 1MB"] {
         let arguments = json!({ "line": line });
         let call = stdio.execute(arguments.clone());
-        let sample = |at: usize| if at == 0 { stdio.time(&call) } else { over_http[at - 1].time(&arguments) };
-        row(&format!("`{line}` over stdio; HTTP; HTTP with a session, ms"), &side_by_side(3, 20, 15, sample));
+        let sample = |at: usize| {
+            if at == 0 {
+                stdio.time(&call)
+            } else {
+                over_http[at - 1].time(&arguments)
+            }
+        };
+        row(
+            &format!("`{line}` over stdio; HTTP; HTTP with a session, ms"),
+            &side_by_side(3, 20, 15, sample),
+        );
     }
 }
 
@@ -214,8 +300,17 @@ fn zero_server() -> u16 {
         for mut stream in listener.incoming().flatten() {
             let mut head = [0; 2048];
             let count = stream.read(&mut head).unwrap();
-            let megabytes: usize = String::from_utf8_lossy(&head[5..count]).split(' ').next().unwrap().parse().unwrap();
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {megabytes}000000\r\n\r\n").unwrap();
+            let megabytes: usize = String::from_utf8_lossy(&head[5..count])
+                .split(' ')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Length: {megabytes}000000\r\n\r\n"
+            )
+            .unwrap();
             let block = vec![0; 1_000_000];
             (0..megabytes).for_each(|_| stream.write_all(&block).unwrap());
         }
@@ -244,24 +339,41 @@ fn proxy() {
 
 fn terminal() {
     let place = Place::new();
-    let record = include_str!("../tests/formats/v1/audit.jsonl").split_inclusive('\n').next().unwrap();
-    [100_000, 1_000_000].iter().for_each(|count| place.write(&format!("../{count}"), record.repeat(*count)));
+    let record = include_str!("../tests/formats/v1/audit.jsonl")
+        .split_inclusive('\n')
+        .next()
+        .unwrap();
+    [100_000, 1_000_000]
+        .iter()
+        .for_each(|count| place.write(&format!("../{count}"), record.repeat(*count)));
     let run = |line: &str| {
         let mut command = place.command(our_binary());
         milliseconds(|| {
             assert!(
-                command.args(line.split(' ')).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap().success()
+                command
+                    .args(line.split(' '))
+                    .stdin(Stdio::null())
+                    .stdout(Stdio::null())
+                    .status()
+                    .unwrap()
+                    .success()
             )
         })
     };
     row(
         "`audit` over 100,000; 1,000,000 records, ms",
-        &side_by_side(2, 3, 1, |at| run(["audit ../100000", "audit ../1000000"][at])),
+        &side_by_side(2, 3, 1, |at| {
+            run(["audit ../100000", "audit ../1000000"][at])
+        }),
     );
     row(
         "`check`; `explain`; `run`, ms",
         &side_by_side(3, 15, 1, |at| {
-            run(["check --allow true", "explain --allow true -- true", "run --allow true -- true"][at])
+            run([
+                "check --allow true",
+                "explain --allow true -- true",
+                "run --allow true -- true",
+            ][at])
         }),
     );
 }
@@ -277,5 +389,8 @@ fn main() {
         ("proxy", proxy),
         ("terminal", terminal),
     ];
-    sections.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, section)| section());
+    sections
+        .iter()
+        .filter(|(name, _)| is_wanted(name))
+        .for_each(|(_, section)| section());
 }

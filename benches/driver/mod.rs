@@ -48,7 +48,11 @@ impl Place {
 
     /// Its standard error, and so the audit log, goes to a file.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let log = File::options().append(true).create(true).open(self.path("../log")).unwrap();
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(self.path("../log"))
+            .unwrap();
         let mut command = Command::new(program.as_ref());
         command
             .current_dir(self.path(""))
@@ -62,7 +66,12 @@ impl Place {
 
 /// Source code, with its quotes, backslashes and line ends.
 pub fn sample_text(bytes: usize) -> String {
-    include_str!("../../src/config/values.rs").chars().filter(char::is_ascii).cycle().take(bytes).collect()
+    include_str!("../../src/config/values.rs")
+        .chars()
+        .filter(char::is_ascii)
+        .cycle()
+        .take(bytes)
+        .collect()
 }
 
 pub struct Session {
@@ -88,16 +97,29 @@ impl Session {
     pub fn start(mut command: Command, wire: Wire, stateless: bool) -> Self {
         let pair = || -> (OwnedFd, OwnedFd) {
             match wire {
-                Wire::Pipes => std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into())),
+                Wire::Pipes => {
+                    std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+                }
                 Wire::Sockets => UnixStream::pair().map(|(one, other)| (one.into(), other.into())),
             }
             .unwrap()
         };
         let ((their_input, input), (output, their_output)) = (pair(), pair());
-        let process = command.stdin(their_input).stdout(their_output).spawn().unwrap();
+        let process = command
+            .stdin(their_input)
+            .stdout(their_output)
+            .spawn()
+            .unwrap();
         drop(command);
         let output = BufReader::with_capacity(256 << 10, output.into());
-        let mut session = Self { process, input: Some(input.into()), output, line: Vec::new(), stateless, next_id: 0 };
+        let mut session = Self {
+            process,
+            input: Some(input.into()),
+            output,
+            line: Vec::new(),
+            stateless,
+            next_id: 0,
+        };
         if !stateless {
             let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
             session.request("initialize", hello);
@@ -107,28 +129,48 @@ impl Session {
     }
 
     fn write(&mut self, message: &str) {
-        self.input.as_mut().unwrap().write_all(message.as_bytes()).unwrap();
+        self.input
+            .as_mut()
+            .unwrap()
+            .write_all(message.as_bytes())
+            .unwrap();
     }
 
     /// A request without its id, so that building it is not timed.
     pub fn prepare(&self, method: &str, params: Value) -> String {
-        format!(r#""method":"{method}","params":{}}}"#, if self.stateless { with_meta(params) } else { params })
+        format!(
+            r#""method":"{method}","params":{}}}"#,
+            if self.stateless {
+                with_meta(params)
+            } else {
+                params
+            }
+        )
     }
 
     pub fn send(&mut self, prepared: &str) {
         self.next_id += 1;
-        self.write(&format!("{{\"jsonrpc\":\"2.0\",\"id\":{},{prepared}\n", self.next_id));
+        self.write(&format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":{},{prepared}\n",
+            self.next_id
+        ));
     }
 
     pub fn receive(&mut self) {
         self.line.clear();
-        assert!(self.output.read_until(b'\n', &mut self.line).unwrap() > 0, "the server has gone");
+        assert!(
+            self.output.read_until(b'\n', &mut self.line).unwrap() > 0,
+            "the server has gone"
+        );
     }
 
     /// The last message, which must be a result and no failure.
     pub fn result(&self) -> Value {
         let mut message: Value = serde_json::from_slice(&self.line).unwrap();
-        assert!(message["result"].is_object() && message["result"]["isError"] != true, "{message:.500}");
+        assert!(
+            message["result"].is_object() && message["result"]["isError"] != true,
+            "{message:.500}"
+        );
         message["result"].take()
     }
 
@@ -138,7 +180,10 @@ impl Session {
     }
 
     pub fn execute(&self, arguments: Value) -> String {
-        self.prepare("tools/call", json!({ "name": "shell_execute", "arguments": arguments }))
+        self.prepare(
+            "tools/call",
+            json!({ "name": "shell_execute", "arguments": arguments }),
+        )
     }
 
     /// From the write to the reply's last byte.
@@ -148,7 +193,11 @@ impl Session {
             self.receive();
         });
         let has = |text: &str| memchr::memmem::find(&self.line, text.as_bytes()).is_some();
-        assert!(has(r#""result":"#) && !has(r#""isError":true"#), "{:.500}", String::from_utf8_lossy(&self.line));
+        assert!(
+            has(r#""result":"#) && !has(r#""isError":true"#),
+            "{:.500}",
+            String::from_utf8_lossy(&self.line)
+        );
         taken
     }
 }
@@ -175,29 +224,48 @@ pub struct HttpSession {
 
 impl HttpSession {
     pub fn start(mut command: Command, stateless: bool) -> Self {
-        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let process = command
             .args(["--http", &address.to_string()])
             .env("MCP_SHELL_HTTP_TOKEN", "a-token-for-the-benchmark")
             .stdin(Stdio::null())
             .spawn()
             .unwrap();
-        let connect =
-            || TcpStream::connect(address).inspect_err(|_| std::thread::sleep(Duration::from_millis(10))).ok();
-        let stream = std::iter::repeat_with(connect).take(500).flatten().next().unwrap();
+        let connect = || {
+            TcpStream::connect(address)
+                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
+                .ok()
+        };
+        let stream = std::iter::repeat_with(connect)
+            .take(500)
+            .flatten()
+            .next()
+            .unwrap();
         stream.set_nodelay(true).unwrap();
         let headers = format!(
             "Host: {address}\r\nAuthorization: Bearer a-token-for-the-benchmark\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         );
-        let mut session = Self { process, stream: BufReader::with_capacity(256 << 10, stream), headers, stateless };
+        let mut session = Self {
+            process,
+            stream: BufReader::with_capacity(256 << 10, stream),
+            headers,
+            stateless,
+        };
         if stateless {
-            session.headers +=
-                "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: shell_execute\r\n";
+            session.headers += "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: shell_execute\r\n";
         } else {
             let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
-            let (head, _) = session
-                .post(&json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello }).to_string());
-            session.headers += head.iter().find(|line| line.starts_with("mcp-session-id")).unwrap();
+            let (head, _) = session.post(
+                &json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello })
+                    .to_string(),
+            );
+            session.headers += head
+                .iter()
+                .find(|line| line.starts_with("mcp-session-id"))
+                .unwrap();
             session.post(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
         }
         session
@@ -210,14 +278,26 @@ impl HttpSession {
     }
 
     fn post(&mut self, body: &str) -> (Vec<String>, Vec<u8>) {
-        let request = format!("POST /mcp HTTP/1.1\r\n{}Content-Length: {}\r\n\r\n{body}", self.headers, body.len());
+        let request = format!(
+            "POST /mcp HTTP/1.1\r\n{}Content-Length: {}\r\n\r\n{body}",
+            self.headers,
+            body.len()
+        );
         self.stream.get_mut().write_all(request.as_bytes()).unwrap();
-        let head: Vec<_> = std::iter::repeat_with(|| self.read_line()).take_while(|line| line != "\r\n").collect();
-        let declared = head.iter().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+        let head: Vec<_> = std::iter::repeat_with(|| self.read_line())
+            .take_while(|line| line != "\r\n")
+            .collect();
+        let declared = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
         let mut answer = Vec::new();
         loop {
-            let length = declared.unwrap_or_else(|| u64::from_str_radix(self.read_line().trim(), 16).unwrap());
-            (&mut self.stream).take(length).read_to_end(&mut answer).unwrap();
+            let length = declared
+                .unwrap_or_else(|| u64::from_str_radix(self.read_line().trim(), 16).unwrap());
+            (&mut self.stream)
+                .take(length)
+                .read_to_end(&mut answer)
+                .unwrap();
             if declared.is_some() || (self.read_line(), length).1 == 0 {
                 return (head, answer);
             }
@@ -226,9 +306,16 @@ impl HttpSession {
 
     pub fn time(&mut self, arguments: &Value) -> f64 {
         let params = json!({ "name": "shell_execute", "arguments": arguments });
-        let params = if self.stateless { with_meta(params) } else { params };
-        let (body, mut answer) =
-            (json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }).to_string(), Vec::new());
+        let params = if self.stateless {
+            with_meta(params)
+        } else {
+            params
+        };
+        let (body, mut answer) = (
+            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
+                .to_string(),
+            Vec::new(),
+        );
         let taken = milliseconds(|| answer = self.post(&body).1);
         assert!(
             memchr::memmem::find(&answer, br#""isError":false"#).is_some(),
@@ -253,7 +340,12 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
 }
 
 /// The median for each of `contenders`. They take turns, `burst` samples at a time, so that all meet the same noise.
-pub fn side_by_side(contenders: usize, rounds: usize, burst: usize, mut sample: impl FnMut(usize) -> f64) -> Vec<f64> {
+pub fn side_by_side(
+    contenders: usize,
+    rounds: usize,
+    burst: usize,
+    mut sample: impl FnMut(usize) -> f64,
+) -> Vec<f64> {
     let mut samples = vec![Vec::new(); contenders];
     for round in 0..=rounds {
         for contender in (0..contenders).map(|turn| (turn + round) % contenders) {
@@ -271,6 +363,9 @@ pub fn side_by_side(contenders: usize, rounds: usize, burst: usize, mut sample: 
 
 /// Whether the command line asks for this section. Without a word, all run.
 pub fn is_wanted(section: &str) -> bool {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     wanted.is_empty() || wanted.iter().any(|word| section.contains(word.as_str()))
 }

@@ -9,13 +9,25 @@ libfuzzer_sys::fuzz_target!(|input: (u16, u8, u8, bool, &[u8])| {
     let (limit, piece, reply, keeps_end, bytes) = input;
     let (limit, reply) = (1 + usize::from(limit % 2000), 256 + usize::from(reply));
     let mut capture = Capture::default();
-    bytes.chunks(1 + usize::from(piece)).for_each(|chunk| capture.push(chunk, limit, keeps_end));
+    bytes
+        .chunks(1 + usize::from(piece))
+        .for_each(|chunk| capture.push(chunk, limit, keeps_end));
     let runs = capture.runs_from(0);
-    assert_eq!(runs.iter().map(|(_, run)| run.len()).sum::<usize>(), limit.min(bytes.len()));
-    assert!(runs.iter().all(|(offset, run)| bytes[*offset as usize..].starts_with(run)));
+    assert_eq!(
+        runs.iter().map(|(_, run)| run.len()).sum::<usize>(),
+        limit.min(bytes.len())
+    );
+    assert!(
+        runs.iter()
+            .all(|(offset, run)| bytes[*offset as usize..].starts_with(run))
+    );
 
     let shape = |limit| {
-        Reply::from(Report { output: [capture.clone(), capture.clone()], limit, ..Ending::new(Outcome::Exited).into() })
+        Reply::from(Report {
+            output: [capture.clone(), capture.clone()],
+            limit,
+            ..Ending::new(Outcome::Exited).into()
+        })
     };
     let short = shape(Some(reply));
     assert!(short.stdout.len() + short.stderr.len() <= reply && !short.stdout.contains('\u{1b}'));

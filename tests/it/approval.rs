@@ -46,19 +46,42 @@ fn the_person_sees_exactly_what_would_run_and_only_a_yes_runs_it() {
         let project = Project::new().policy(POLICY);
         let mut client = project.start_as(era, can_ask());
         for no in ["decline", "cancel"] {
-            converse(&mut client, era, touch("a b\n\u{1b}[2K\u{202e}"), no, |form, _| {
-                let folder = project.workspace.to_str().unwrap();
-                assert_has(
-                    form["message"].as_str().unwrap(),
-                    &[r#"touch "a b\n\u{1b}[2K\u{202e}""#, folder, "Makes files.", "network example.com"],
-                );
-                assert_eq!(form["requestedSchema"], json!({ "type": "object", "properties": {} }));
-            })
+            converse(
+                &mut client,
+                era,
+                touch("a b\n\u{1b}[2K\u{202e}"),
+                no,
+                |form, _| {
+                    let folder = project.workspace.to_str().unwrap();
+                    assert_has(
+                        form["message"].as_str().unwrap(),
+                        &[
+                            r#"touch "a b\n\u{1b}[2K\u{202e}""#,
+                            folder,
+                            "Makes files.",
+                            "network example.com",
+                        ],
+                    );
+                    assert_eq!(
+                        form["requestedSchema"],
+                        json!({ "type": "object", "properties": {} })
+                    );
+                },
+            )
             .rejected(&["declined"]);
         }
-        converse(&mut client, era, touch("yes"), "accept", |_, _| assert!(!project.has("yes"))).ok();
-        converse(&mut client, era, json!({ "name": "mark", "arguments": { "name": "marked" } }), "accept", |_, _| {})
-            .ok();
+        converse(&mut client, era, touch("yes"), "accept", |_, _| {
+            assert!(!project.has("yes"))
+        })
+        .ok();
+        converse(
+            &mut client,
+            era,
+            json!({ "name": "mark", "arguments": { "name": "marked" } }),
+            "accept",
+            |_, _| {},
+        )
+        .ok();
         assert_eq!(project.on_host("ls"), "marked\npolicy.toml\nyes\n");
         let answers: Vec<_> = client
             .records()
@@ -78,14 +101,22 @@ fn ask_with_nobody_to_ask_is_deny() {
         (Era::Stateless, json!({})),
         (Era::Handshake, json!({ "elicitation": { "url": {} } })),
     ] {
-        project.start_as(era, capabilities).run("touch x").rejected(&["nobody to ask", "Makes files."]);
+        project
+            .start_as(era, capabilities)
+            .run("touch x")
+            .rejected(&["nobody to ask", "Makes files."]);
     }
 }
 
 #[test]
 fn a_deny_or_a_wider_grant_that_arrives_meanwhile_wins() {
     let changes = [
-        (POLICY.replace("'ask'\nreason", "'deny'\nreason").replace("sandbox =", "#"), "Denied"),
+        (
+            POLICY
+                .replace("'ask'\nreason", "'deny'\nreason")
+                .replace("sandbox =", "#"),
+            "Denied",
+        ),
         (POLICY.replace("example.com", "*"), "again"),
     ];
     for era in Era::BOTH {
@@ -95,7 +126,14 @@ fn a_deny_or_a_wider_grant_that_arrives_meanwhile_wins() {
                 project.write("policy.toml", policy);
                 client.await_log("reloaded");
             };
-            converse(&mut project.start_as(era, can_ask()), era, touch("x"), "accept", reload).rejected(&[refusal]);
+            converse(
+                &mut project.start_as(era, can_ask()),
+                era,
+                touch("x"),
+                "accept",
+                reload,
+            )
+            .rejected(&[refusal]);
             assert!(!project.has("x"));
         }
     }
@@ -107,14 +145,21 @@ fn an_approval_is_for_one_call_once() {
     let mut client = project.start_as(Era::Stateless, can_ask());
     let mut ask = || client.request("tools/call", touch("x"))["result"].clone();
     let (first, second) = (ask(), ask());
-    Reply::new(client.request("tools/call", answered(touch("other"), &first, "accept"))).rejected(&["another call"]);
+    Reply::new(client.request("tools/call", answered(touch("other"), &first, "accept")))
+        .rejected(&["another call"]);
     Reply::new(client.request("tools/call", answered(touch("x"), &second, "accept"))).ok();
     for state in [second, json!({ "requestState": "forged" })] {
-        assert_eq!(client.request("tools/call", answered(touch("x"), &state, "accept"))["error"]["code"], -32602);
+        assert_eq!(
+            client.request("tools/call", answered(touch("x"), &state, "accept"))["error"]["code"],
+            -32602
+        );
     }
     let mut unasked = touch("other");
     unasked["inputResponses"] = json!({ "approval": { "action": "accept" } });
-    assert_eq!(client.request("tools/call", unasked)["result"]["resultType"], "input_required");
+    assert_eq!(
+        client.request("tools/call", unasked)["result"]["resultType"],
+        "input_required"
+    );
     assert!(!project.has("other"));
 }
 

@@ -8,7 +8,9 @@ use crate::support::*;
 fn every_call_gets_one_record_that_fits_the_schema_and_holds_no_output_or_input() {
     let project = Project::allowing("cat,sleep,yes,false,missing-program");
     let mut client = project.start();
-    client.execute(json!({ "command": ["cat", "2>", "errors"], "stdin": "private words" })).ok();
+    client
+        .execute(json!({ "command": ["cat", "2>", "errors"], "stdin": "private words" }))
+        .ok();
     client.run("false");
     client.run("rm x");
     client.execute(json!({ "command": ["sleep", "9"], "timeout": 0.1 }));
@@ -17,20 +19,39 @@ fn every_call_gets_one_record_that_fits_the_schema_and_holds_no_output_or_input(
     client.line("cat $x <<E\nprivate words\nE");
     client.request("tools/call", json!({ "name": "absent" }));
     let (records, schema) = (client.records(), schema_validator("audit"));
-    let types: Vec<_> = records.iter().map(|record| record["result_type"].as_str().unwrap()).collect();
+    let types: Vec<_> = records
+        .iter()
+        .map(|record| record["result_type"].as_str().unwrap())
+        .collect();
     assert_eq!(
         types,
-        ["success", "success", "rejected", "timeout", "output_cap", "process_error", "rejected", "rejected"]
+        [
+            "success",
+            "success",
+            "rejected",
+            "timeout",
+            "output_cap",
+            "process_error",
+            "rejected",
+            "rejected"
+        ]
     );
-    records
-        .iter()
-        .for_each(|record| assert!(schema.is_valid(record) && record["event"] == "shell_execution_audit", "{record}"));
+    records.iter().for_each(|record| {
+        assert!(
+            schema.is_valid(record) && record["event"] == "shell_execution_audit",
+            "{record}"
+        )
+    });
     let expected = json!({
         "tool": "shell_execute", "argv": ["cat", "2>", "errors"], "directory": project.workspace, "redirections": ["2> errors"],
         "return_code": 0, "stdin_bytes": 13, "stdout_bytes": 13, "timeout": 30.0, "output_limit": 1_048_576,
         "rule": "allow cat (ALLOW_COMMANDS)", "sandbox": "namespaces", "client": "test 1",
     });
-    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&records[0][key], value, "{key}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(&records[0][key], value, "{key}"));
     assert!(!client.log().contains("private words"));
 }
 
@@ -61,11 +82,28 @@ fn secrets_in_arguments_reach_neither_the_log_nor_the_job_store() {
     }
     client.line("TOKEN=hunter2 true");
     client.execute(json!({ "command": r#"["true","--password","hunter2"]"#, "cwd": "." }));
-    assert!(!client.call("shell_job", json!({ "action": "list" })).ok().contains("hunter2"));
+    assert!(
+        !client
+            .call("shell_job", json!({ "action": "list" }))
+            .ok()
+            .contains("hunter2")
+    );
     client.finish();
-    let leaks: Vec<_> = client.log().lines().filter(|line| line.contains("hunter2")).map(String::from).collect();
+    let leaks: Vec<_> = client
+        .log()
+        .lines()
+        .filter(|line| line.contains("hunter2"))
+        .map(String::from)
+        .collect();
     assert_eq!(leaks, [""; 0]);
-    assert_has(client.log(), &["--password\",\"[REDACTED]", "https://[REDACTED]@host/", "[sha256:"]);
+    assert_has(
+        client.log(),
+        &[
+            "--password\",\"[REDACTED]",
+            "https://[REDACTED]@host/",
+            "[sha256:",
+        ],
+    );
     assert_eq!(project.on_host("grep -rla hunter2 ../home || true"), "");
 }
 
@@ -76,8 +114,17 @@ fn a_clients_text_cannot_forge_a_line_or_drive_a_terminal() {
     let hostile = "a\n{\"forged\":1}\u{1b}[2J\u{9b}\u{202e}";
     client.execute(json!({ "command": ["true", hostile] })).ok();
     let records = client.records();
-    assert_eq!((records.len(), &records[0]["argv"][1]), (1, &json!(hostile)));
-    assert!(client.log().trim_end().bytes().all(|byte| (0x20..0x7f).contains(&byte)));
+    assert_eq!(
+        (records.len(), &records[0]["argv"][1]),
+        (1, &json!(hostile))
+    );
+    assert!(
+        client
+            .log()
+            .trim_end()
+            .bytes()
+            .all(|byte| (0x20..0x7f).contains(&byte))
+    );
 }
 
 #[test]
@@ -88,8 +135,23 @@ fn the_audit_file_is_private_hidden_from_commands_and_reopened_after_rotation() 
     client.run("rm -r logs").failed();
     project.on_host("mv logs/audit.jsonl ../rotated");
     client.run("cat logs/audit.jsonl").failed();
-    assert_eq!((project.read("../rotated").lines().count(), project.read("logs/audit.jsonl").lines().count()), (2, 1));
-    assert_eq!(project.path("logs/audit.jsonl").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        (
+            project.read("../rotated").lines().count(),
+            project.read("logs/audit.jsonl").lines().count()
+        ),
+        (2, 1)
+    );
+    assert_eq!(
+        project
+            .path("logs/audit.jsonl")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
     assert!(client.records().is_empty());
 }
 
@@ -97,7 +159,10 @@ fn the_audit_file_is_private_hidden_from_commands_and_reopened_after_rotation() 
 fn calls_are_refused_while_the_named_file_cannot_be_written() {
     for file in ["/dev/full", "/proc/absent/audit"] {
         let project = Project::allowing("touch").set(&format!("audit.file='{file}'"));
-        project.start().run("touch made").rejected(&[file, "audit.file"]);
+        project
+            .start()
+            .run("touch made")
+            .rejected(&[file, "audit.file"]);
         assert!(!project.has("made"));
     }
 }

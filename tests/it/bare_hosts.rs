@@ -17,12 +17,19 @@ fn the_quick_start_works_wherever_the_namespace_is_refused_and_on_every_landlock
 
 #[test]
 fn editing_works_but_a_new_file_beside_a_mask_is_refused_with_the_fixes() {
-    let project = Project::ordinary().with_shell().with_repository().policy("").on(Host::NoNamespaces(99));
+    let project = Project::ordinary()
+        .with_shell()
+        .with_repository()
+        .policy("")
+        .on(Host::NoNamespaces(99));
     project.mkdir("src");
     let mut client = project.start();
     client.sh("echo two >> tracked.txt && cd src && touch a && sed -i s/a/b/ a && chmod +x a && cp -p a b && mktemp && git status").ok();
     for script in ["touch new", "git add tracked.txt"] {
-        assert_has(client.sh(script).failed().notes(), &["shellfence doctor", "outer"]);
+        assert_has(
+            client.sh(script).failed().notes(),
+            &["shellfence doctor", "outer"],
+        );
     }
     project.write("later", "made by the owner");
     client.sh("echo >> later").ok();
@@ -30,12 +37,17 @@ fn editing_works_but_a_new_file_beside_a_mask_is_refused_with_the_fixes() {
 
 #[test]
 fn outer_lets_builds_and_commits_work() {
-    let project =
-        Project::ordinary().with_shell().with_repository().on(Host::NoNamespaces(99)).env("MCP_SHELL_SANDBOX", "outer");
+    let project = Project::ordinary()
+        .with_shell()
+        .with_repository()
+        .on(Host::NoNamespaces(99))
+        .env("MCP_SHELL_SANDBOX", "outer");
     let project = project.set("env.git_identity=true");
     project.write("main.c", "int main() { return 0; }");
     let mut client = project.start();
-    client.sh("cc -o app main.c && ./app && git add . && git commit -qm app").ok();
+    client
+        .sh("cc -o app main.c && ./app && git add . && git commit -qm app")
+        .ok();
     assert_eq!(client.records()[0]["sandbox"], "outer");
 }
 
@@ -51,11 +63,21 @@ fn the_scratch_folder_goes_with_the_server() {
 
 #[test]
 fn what_cannot_be_enforced_is_refused() {
-    let project = Project::allowing("true").on(Host::NoNamespaces(99)).set("sandbox.network=['example.com']");
-    project.start().run("true").rejected(&["need user namespaces", "shellfence doctor"]);
+    let project = Project::allowing("true")
+        .on(Host::NoNamespaces(99))
+        .set("sandbox.network=['example.com']");
+    project
+        .start()
+        .run("true")
+        .rejected(&["need user namespaces", "shellfence doctor"]);
     for mode in ["enforce", "outer"] {
-        let project = Project::allowing("true").on(Host::NoNamespaces(0)).env("MCP_SHELL_SANDBOX", mode);
-        project.start().run("true").rejected(&["MCP_SHELL_SANDBOX=off"]);
+        let project = Project::allowing("true")
+            .on(Host::NoNamespaces(0))
+            .env("MCP_SHELL_SANDBOX", mode);
+        project
+            .start()
+            .run("true")
+            .rejected(&["MCP_SHELL_SANDBOX=off"]);
         project.start_unfenced().run("true").ok();
     }
 }
@@ -64,12 +86,21 @@ fn what_cannot_be_enforced_is_refused() {
 fn doctor_proves_what_the_host_enforces_and_prints_the_fix_for_the_rest() {
     let full = Project::ordinary().cli("doctor");
     assert!(
-        full.code == 0 && !full.stdout.contains("AppArmor") && full.stdout.matches("  ok  ").count() == 8,
+        full.code == 0
+            && !full.stdout.contains("AppArmor")
+            && full.stdout.matches("  ok  ").count() == 8,
         "{full:?}"
     );
-    for (host, code) in [(Host::LateRefusal, 0), (Host::NoNamespaces(3), 0), (Host::NoNamespaces(0), 1)] {
+    for (host, code) in [
+        (Host::LateRefusal, 0),
+        (Host::NoNamespaces(3), 0),
+        (Host::NoNamespaces(0), 1),
+    ] {
         let ran = Project::new().on(host).cli("doctor");
         assert_eq!(ran.code, code, "{ran:?}");
-        assert_has(ran.stdout, &["apparmor.d", "--security-opt", "MCP_SHELL_SANDBOX=outer"]);
+        assert_has(
+            ran.stdout,
+            &["apparmor.d", "--security-opt", "MCP_SHELL_SANDBOX=outer"],
+        );
     }
 }

@@ -2,7 +2,12 @@
 
 use crate::support::*;
 
-const EXAMPLES: [&str; 4] = ["read-only.toml", "git-push.toml", "web-app.yaml", "tools.toml"];
+const EXAMPLES: [&str; 4] = [
+    "read-only.toml",
+    "git-push.toml",
+    "web-app.yaml",
+    "tools.toml",
+];
 
 #[test]
 fn init_detects_the_project_trusts_its_policy_and_never_overwrites() {
@@ -15,18 +20,46 @@ fn init_detects_the_project_trusts_its_policy_and_never_overwrites() {
     project.on_host("git add web");
     assert_has(
         project.cli("init").stdout,
-        &["explore, edit, git, rust, node", "claude mcp add", "Cursor", "VS Code", "[mcp_servers.shellfence]"],
+        &[
+            "explore, edit, git, rust, node",
+            "claude mcp add",
+            "Cursor",
+            "VS Code",
+            "[mcp_servers.shellfence]",
+        ],
     );
-    assert_has(project.read("policy.toml"), &["hand_off", "reply", "\"truncate\"", "!/web/.env.test"]);
+    assert_has(
+        project.read("policy.toml"),
+        &["hand_off", "reply", "\"truncate\"", "!/web/.env.test"],
+    );
     let checked = project.cli("check");
-    assert!(checked.code == 0 && !checked.stdout.contains("warning"), "{checked:?}");
-    assert_eq!(project.start().run("cat web/.env.test .env.local").failed().field("stdout"), "T");
+    assert!(
+        checked.code == 0 && !checked.stdout.contains("warning"),
+        "{checked:?}"
+    );
+    assert_eq!(
+        project
+            .start()
+            .run("cat web/.env.test .env.local")
+            .failed()
+            .field("stdout"),
+        "T"
+    );
 
     project.write("policy.toml", "# mine");
-    assert_eq!((project.cli("init --preset go").code, project.read("policy.toml").as_str()), (1, "# mine"));
+    assert_eq!(
+        (
+            project.cli("init --preset go").code,
+            project.read("policy.toml").as_str()
+        ),
+        (1, "# mine")
+    );
     let other = Project::new();
     other.cli("init --preset explore,go");
-    assert_has(other.read("policy.toml"), &[r#"presets = ["explore", "go"]"#]);
+    assert_has(
+        other.read("policy.toml"),
+        &[r#"presets = ["explore", "go"]"#],
+    );
 }
 
 #[test]
@@ -50,40 +83,79 @@ fn check_warns_of_rules_that_can_never_match_and_of_awkward_names() {
 
 #[test]
 fn explain_shows_each_matching_rule_with_its_layer_and_the_fence_and_runs_nothing() {
-    let project = Project::allowing("touch")
-        .policy("[[rules]]\ncommand = ['touch']\ndecision = 'ask'\nsandbox = { network = ['example.com'] }");
+    let project = Project::allowing("touch").policy(
+        "[[rules]]\ncommand = ['touch']\ndecision = 'ask'\nsandbox = { network = ['example.com'] }",
+    );
     project.write(".env", "");
     let ran = project.cli("explain -- touch made");
     assert!(ran.code == 0 && ran.stdout.starts_with("ask\n") && !project.has("made"));
-    assert_has(ran.stdout, &["allow touch (ALLOW_COMMANDS)", "policy.toml:1", "example.com", "work/.env"]);
-    assert_eq!(["touch a | rm a", "touch a > ../b"].map(|line| project.verdict(line)), ["deny", "deny"]);
+    assert_has(
+        ran.stdout,
+        &[
+            "allow touch (ALLOW_COMMANDS)",
+            "policy.toml:1",
+            "example.com",
+            "work/.env",
+        ],
+    );
+    assert_eq!(
+        ["touch a | rm a", "touch a > ../b"].map(|line| project.verdict(line)),
+        ["deny", "deny"]
+    );
 }
 
 #[test]
 fn run_passes_bytes_and_the_exit_code_through_the_same_fence() {
-    let project = Project::allowing("cat,sleep").with_shell().set("limits.timeout='1s'");
+    let project = Project::allowing("cat,sleep")
+        .with_shell()
+        .set("limits.timeout='1s'");
     project.write(".env", "SECRET");
-    let codes = ["sh -c 'exit 7'", "cat .env", "rm x", "sleep 600", "sh -c 'kill -9 $$'"]
-        .map(|line| project.cli(&format!("run -- {line}")).code);
+    let codes = [
+        "sh -c 'exit 7'",
+        "cat .env",
+        "rm x",
+        "sleep 600",
+        "sh -c 'kill -9 $$'",
+    ]
+    .map(|line| project.cli(&format!("run -- {line}")).code);
     assert_eq!(codes, [7, 1, 126, 124, 137]);
-    project.on_host(&format!("{} run -- cat '|' cat < /usr/bin/cat | cmp - /usr/bin/cat", project.binary()));
+    project.on_host(&format!(
+        "{} run -- cat '|' cat < /usr/bin/cat | cmp - /usr/bin/cat",
+        project.binary()
+    ));
 }
 
 #[test]
 fn audit_prints_a_table_filters_it_and_suggests_rules_that_load() {
-    let policy = "[audit]\nfile = '../audit.jsonl'\n[[rules]]\ncommand = ['rm']\ndecision = 'deny'\n";
+    let policy =
+        "[audit]\nfile = '../audit.jsonl'\n[[rules]]\ncommand = ['rm']\ndecision = 'deny'\n";
     let project = Project::allowing("true").policy(policy);
     let mut client = project.start();
-    for line in
-        ["true 'a b'", "git --no-pager log -3", "true | wc -l", "wc", "rm x", "bash x", "'a\"]\n[sandbox]\u{1b}'"]
-    {
+    for line in [
+        "true 'a b'",
+        "git --no-pager log -3",
+        "true | wc -l",
+        "wc",
+        "rm x",
+        "bash x",
+        "'a\"]\n[sandbox]\u{1b}'",
+    ] {
         client.run(line);
     }
     let rows = |filter: &str| {
-        project.cli(&format!("audit {filter}")).stdout.lines().skip(1).map(String::from).collect::<Vec<_>>()
+        project
+            .cli(&format!("audit {filter}"))
+            .stdout
+            .lines()
+            .skip(1)
+            .map(String::from)
+            .collect::<Vec<_>>()
     };
     assert!(rows("").len() == 7 && !rows("").concat().contains('\u{1b}'));
-    assert_has(&rows("--result success --since 1h")[0], &["success", "true \"a b\""]);
+    assert_has(
+        &rows("--result success --since 1h")[0],
+        &["success", "true \"a b\""],
+    );
     assert_eq!(
         [
             rows("--grep wc").len(),
@@ -94,7 +166,10 @@ fn audit_prints_a_table_filters_it_and_suggests_rules_that_load() {
         [2, 3, 0, 6]
     );
 
-    project.write("policy.toml", policy.to_owned() + &project.cli("audit --suggest").stdout);
+    project.write(
+        "policy.toml",
+        policy.to_owned() + &project.cli("audit --suggest").stdout,
+    );
     assert_eq!(
         ["git log", "wc", "git push", "rm x", "bash x"].map(|line| project.verdict(line)),
         ["allow", "allow", "deny", "deny", "deny"]
@@ -104,7 +179,9 @@ fn audit_prints_a_table_filters_it_and_suggests_rules_that_load() {
 #[test]
 fn the_published_schemas_are_those_of_the_types() {
     for name in ["policy", "result", "audit"] {
-        let published = std::fs::read_to_string(repository_file(&format!("schemas/{name}.schema.json"))).unwrap();
+        let published =
+            std::fs::read_to_string(repository_file(&format!("schemas/{name}.schema.json")))
+                .unwrap();
         assert!(
             Project::new().cli(&format!("schema {name}")).stdout == published,
             "run `shellfence schema {name}` into schemas/"
@@ -115,8 +192,15 @@ fn the_published_schemas_are_those_of_the_types() {
 #[test]
 fn every_example_and_preset_fits_the_schema_and_gives_its_own_verdicts() {
     let (project, schema) = (Project::new(), schema_validator("policy"));
-    let presets = repository_file("policies/presets").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    for file in EXAMPLES.map(|name| repository_file(&format!("policies/{name}"))).into_iter().chain(presets) {
+    let presets = repository_file("policies/presets")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    for file in EXAMPLES
+        .map(|name| repository_file(&format!("policies/{name}")))
+        .into_iter()
+        .chain(presets)
+    {
         let text = std::fs::read_to_string(&file).unwrap();
         let value: Value = if file.extension().unwrap() == "yaml" {
             serde_yaml::from_str(&text).unwrap()
@@ -124,23 +208,43 @@ fn every_example_and_preset_fits_the_schema_and_gives_its_own_verdicts() {
             toml::from_str(&text).unwrap()
         };
         assert!(
-            schema.is_valid(&value) && (value.get("examples").is_some() || value.get("tools").is_some()),
+            schema.is_valid(&value)
+                && (value.get("examples").is_some() || value.get("tools").is_some()),
             "{file:?}"
         );
-        let ran = project.cli(&format!("check --workspace . --policy '{}'", file.display()));
-        assert!(ran.code == 0 && !ran.stdout.contains("warning"), "{file:?}: {ran:?}");
+        let ran = project.cli(&format!(
+            "check --workspace . --policy '{}'",
+            file.display()
+        ));
+        assert!(
+            ran.code == 0 && !ran.stdout.contains("warning"),
+            "{file:?}: {ran:?}"
+        );
     }
-    assert!(!schema.is_valid(&json!({ "sandbox": { "mode": "of" } })) && !schema.is_valid(&json!({ "limit": {} })));
+    assert!(
+        !schema.is_valid(&json!({ "sandbox": { "mode": "of" } }))
+            && !schema.is_valid(&json!({ "limit": {} }))
+    );
 }
 
 #[test]
 fn help_version_completions_and_the_manual_page_are_there() {
     let project = Project::new();
-    assert_eq!(project.cli("-V").stdout, concat!("shellfence ", env!("CARGO_PKG_VERSION"), "\n"));
-    assert_has(project.cli("-h").stdout, &["--policy", "--fs-deny-path", "ALLOW_COMMANDS"]);
-    assert_has(project.cli("completions zsh").stdout, &["explain", "--policy"]);
+    assert_eq!(
+        project.cli("-V").stdout,
+        concat!("shellfence ", env!("CARGO_PKG_VERSION"), "\n")
+    );
+    assert_has(
+        project.cli("-h").stdout,
+        &["--policy", "--fs-deny-path", "ALLOW_COMMANDS"],
+    );
+    assert_has(
+        project.cli("completions zsh").stdout,
+        &["explain", "--policy"],
+    );
     assert!(
-        project.cli("man").stdout == std::fs::read_to_string(repository_file("docs/shellfence.1")).unwrap(),
+        project.cli("man").stdout
+            == std::fs::read_to_string(repository_file("docs/shellfence.1")).unwrap(),
         "run `shellfence man` into docs/"
     );
 }

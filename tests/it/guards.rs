@@ -128,16 +128,25 @@ const LAUNCHERS: &str = "sh bash zsh fish csh ksh python python3 perl ruby node 
 /// With an empty PATH nothing can run, so a call ends as a refusal or as a missing program.
 fn judge(lines: &[&str], variable: &str) -> Vec<Reply> {
     let programs: Vec<_> = lines.iter().map(|line| words(line).remove(0)).collect();
-    let project = Project::new().env(variable, programs.join(",")).env("MCP_SHELL_SAFE_PATH", "/nowhere");
+    let project = Project::new()
+        .env(variable, programs.join(","))
+        .env("MCP_SHELL_SAFE_PATH", "/nowhere");
     let mut client = project.start();
     lines.iter().map(|line| client.run(line)).collect()
 }
 
 #[test]
 fn launchers_and_escapes_are_refused_until_allow_code_lifts_the_guards() {
-    let lines: Vec<_> = ESCAPES.trim().lines().chain(LAUNCHERS.split_whitespace()).collect();
+    let lines: Vec<_> = ESCAPES
+        .trim()
+        .lines()
+        .chain(LAUNCHERS.split_whitespace())
+        .collect();
     for (line, reply) in lines.iter().zip(judge(&lines, "ALLOW_COMMANDS")) {
-        assert!(reply.text().contains("built-in guard") && reply.text().contains("allow_code"), "{line}: {reply:?}");
+        assert!(
+            reply.text().contains("built-in guard") && reply.text().contains("allow_code"),
+            "{line}: {reply:?}"
+        );
     }
     for (line, reply) in lines.iter().zip(judge(&lines, "MCP_SHELL_ALLOW_CODE")) {
         assert_eq!(reply["outcome"], "process_error", "{line}: {reply:?}");
@@ -155,28 +164,54 @@ fn harmless_look_alikes_pass() {
 #[test]
 fn a_program_that_is_always_refused_is_not_advertised() {
     let project = Project::allowing("ls,python3,xargs");
-    assert!(project.start().tools()[0]["description"].as_str().unwrap().ends_with("Allowed: ls"));
+    assert!(
+        project.start().tools()[0]["description"]
+            .as_str()
+            .unwrap()
+            .ends_with("Allowed: ls")
+    );
 }
 
 #[test]
 fn a_link_to_a_launcher_is_guarded_under_any_name() {
     let project = Project::allowing("harmless").set("env.extra_path=['../bin']");
     project.mkdir("../bin").link("/bin/sh", "../bin/harmless");
-    project.start().run("harmless -c id").rejected(&["is a shell"]);
+    project
+        .start()
+        .run("harmless -c id")
+        .rejected(&["is a shell"]);
 }
 
 #[test]
 fn a_name_covers_the_program_on_the_path_and_none_that_the_client_wrote() {
     let project = Project::allowing("ls,tool,./named").set("env.extra_path=['bin']");
-    project.script("ls", "echo planted").script("bin/tool", "echo planted").script("named", "echo named").mkdir("sub");
+    project
+        .script("ls", "echo planted")
+        .script("bin/tool", "echo planted")
+        .script("named", "echo named")
+        .mkdir("sub");
     project.link("/usr/bin/id", "sub/ls");
     let mut client = project.start();
     client.run("./ls").rejected(&["not allowed", "by its path"]);
     client.run("sub/ls").rejected(&["not allowed"]);
-    client.run("tool").rejected(&["which commands can rewrite", "allow_code"]);
+    client
+        .run("tool")
+        .rejected(&["which commands can rewrite", "allow_code"]);
     assert_eq!(client.run("/usr/bin/ls named").ok(), "named\n");
-    assert_eq!(client.execute(json!({ "command": ["../named"], "directory": "sub" })).ok(), "named\n");
-    assert_eq!(project.env("MCP_SHELL_ALLOW_CODE", "tool").start().run("tool").ok(), "planted\n");
+    assert_eq!(
+        client
+            .execute(json!({ "command": ["../named"], "directory": "sub" }))
+            .ok(),
+        "named\n"
+    );
+    assert_eq!(
+        project
+            .env("MCP_SHELL_ALLOW_CODE", "tool")
+            .start()
+            .run("tool")
+            .ok(),
+        "planted\n"
+    );
 }
 
 #[test]
@@ -184,6 +219,8 @@ fn awk_is_guarded_whatever_white_space_it_is_given() {
     let project = Project::allowing("awk");
     let mut client = project.start();
     for program in ["BEGIN{system\x0c(\"id\")}", "BEGIN{\"id\"|\x0bgetline x}"] {
-        client.execute(json!({ "command": ["awk", program] })).rejected(&["runs a command"]);
+        client
+            .execute(json!({ "command": ["awk", program] }))
+            .rejected(&["runs a command"]);
     }
 }

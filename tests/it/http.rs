@@ -12,7 +12,10 @@ struct Server {
 }
 
 fn with_tokens(project: Project) -> Project {
-    project.write("tokens", "\u{feff}# callers\r\nann long-enough-token-a\r\n  bob   long-enough-token-b  \r\n");
+    project.write(
+        "tokens",
+        "\u{feff}# callers\r\nann long-enough-token-a\r\n  bob   long-enough-token-b  \r\n",
+    );
     project.env("MCP_SHELL_HTTP_TOKEN", "long-enough-token-d")
 }
 
@@ -25,9 +28,19 @@ fn messages(answer: impl Read) -> impl Iterator<Item = Value> {
 
 impl Server {
     fn start(project: &Project) -> Self {
-        let process = Client::launch(project.command(&words("--http 127.0.0.1:0 --token-file tokens")));
+        let process =
+            Client::launch(project.command(&words("--http 127.0.0.1:0 --token-file tokens")));
         process.await_log("/mcp\n");
-        let port = process.log().split("127.0.0.1:").nth(1).unwrap().split('/').next().unwrap().parse().unwrap();
+        let port = process
+            .log()
+            .split("127.0.0.1:")
+            .nth(1)
+            .unwrap()
+            .split('/')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
         Self { process, port }
     }
 
@@ -41,7 +54,13 @@ impl Server {
     }
 
     fn post(&self, token: &str, more: &[String], message: &Value) -> TcpStream {
-        web::open(self.port, "POST /mcp", &Self::headers(token, more), &message.to_string()).unwrap()
+        web::open(
+            self.port,
+            "POST /mcp",
+            &Self::headers(token, more),
+            &message.to_string(),
+        )
+        .unwrap()
     }
 
     /// In the stateless era.
@@ -49,55 +68,100 @@ impl Server {
         let capabilities = json!({ "elicitation": approval::can_ask()["elicitation"], "extensions": tasks::with_tasks()["extensions"] });
         params["_meta"] = meta(&capabilities);
         params["_meta"]["progressToken"] = "p".into();
-        let name =
-            params.get("name").or(params.get("taskId")).map(|name| format!("Mcp-Name: {}", name.as_str().unwrap()));
-        let more: Vec<_> = ["MCP-Protocol-Version: 2026-07-28".into(), format!("Mcp-Method: {method}")]
-            .into_iter()
-            .chain(name)
-            .collect();
-        self.post(token, &more, &json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }))
+        let name = params
+            .get("name")
+            .or(params.get("taskId"))
+            .map(|name| format!("Mcp-Name: {}", name.as_str().unwrap()));
+        let more: Vec<_> = [
+            "MCP-Protocol-Version: 2026-07-28".into(),
+            format!("Mcp-Method: {method}"),
+        ]
+        .into_iter()
+        .chain(name)
+        .collect();
+        self.post(
+            token,
+            &more,
+            &json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }),
+        )
     }
 
     fn request(&self, token: &str, method: &str, params: Value) -> Value {
-        messages(self.begin(token, method, params)).find(|message| message["id"] == 1).unwrap()
+        messages(self.begin(token, method, params))
+            .find(|message| message["id"] == 1)
+            .unwrap()
     }
 
     fn call(&self, token: &str, tool: &str, arguments: Value) -> Reply {
-        Reply::new(self.request(token, "tools/call", json!({ "name": tool, "arguments": arguments })))
+        Reply::new(self.request(
+            token,
+            "tools/call",
+            json!({ "name": tool, "arguments": arguments }),
+        ))
     }
 
     fn initialize(&self, token: &str, more: &[String]) -> String {
         let params = json!({ "protocolVersion": "2025-11-25", "capabilities": approval::can_ask(), "clientInfo": { "name": "old", "version": "1" } });
-        let message = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params });
-        web::fetch(self.port, "POST /mcp", &Self::headers(token, more), &message.to_string())
+        let message =
+            json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params });
+        web::fetch(
+            self.port,
+            "POST /mcp",
+            &Self::headers(token, more),
+            &message.to_string(),
+        )
     }
 
     /// Returns the header that names the session.
     fn open_session(&self, token: &str) -> [String; 1] {
-        let session =
-            [self.initialize(token, &[]).lines().find(|line| line.starts_with("mcp-session-id")).unwrap().to_owned()];
-        messages(self.post(token, &session, &json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })))
-            .count();
+        let session = [self
+            .initialize(token, &[])
+            .lines()
+            .find(|line| line.starts_with("mcp-session-id"))
+            .unwrap()
+            .to_owned()];
+        messages(self.post(
+            token,
+            &session,
+            &json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }),
+        ))
+        .count();
         session
     }
 }
 
 #[track_caller]
 fn assert_status(answer: String, status: u16) {
-    assert!(answer.split(' ').nth(1) == Some(&status.to_string()), "{answer}");
+    assert!(
+        answer.split(' ').nth(1) == Some(&status.to_string()),
+        "{answer}"
+    );
 }
 
 #[test]
 fn it_does_not_start_without_a_token_or_beyond_loopback_without_tls() {
     let project = Project::new();
-    assert_has(project.cli("--http 127.0.0.1:0").stderr, &["MCP_SHELL_HTTP_TOKEN", "--token-file"]);
+    assert_has(
+        project.cli("--http 127.0.0.1:0").stderr,
+        &["MCP_SHELL_HTTP_TOKEN", "--token-file"],
+    );
     project.write("tokens", "ann long-enough-token-a\nbob hunter2\n");
     let ran = project.cli("--http 127.0.0.1:0 --token-file tokens");
-    assert!(ran.code == 1 && ran.stderr.contains("tokens:2: a token of under 16") && !ran.stderr.contains("hunter2"));
+    assert!(
+        ran.code == 1
+            && ran.stderr.contains("tokens:2: a token of under 16")
+            && !ran.stderr.contains("hunter2")
+    );
     let project = with_tokens(project);
-    assert_has(project.cli("--http 0.0.0.0:0").stderr, &["--behind-tls-proxy"]);
     assert_has(
-        project.set("env.pass=['MCP_SHELL_HTTP_TOKEN']").cli("--http 127.0.0.1:0").stderr,
+        project.cli("--http 0.0.0.0:0").stderr,
+        &["--behind-tls-proxy"],
+    );
+    assert_has(
+        project
+            .set("env.pass=['MCP_SHELL_HTTP_TOKEN']")
+            .cli("--http 127.0.0.1:0")
+            .stderr,
         &["never reaches a command"],
     );
 }
@@ -128,8 +192,11 @@ fn token_host_and_origin_are_checked_and_health_needs_none() {
 fn tokens_reach_no_child_and_no_log_and_the_record_names_the_caller() {
     let project = with_tokens(Project::new().with_shell());
     let server = Server::start(&project);
-    let reply =
-        server.call("b", "shell_execute", json!({ "command": ["sh", "-c", "env; cat tokens /proc/*/environ"] }));
+    let reply = server.call(
+        "b",
+        "shell_execute",
+        json!({ "command": ["sh", "-c", "env; cat tokens /proc/*/environ"] }),
+    );
     assert!(!reply.text().contains("token-"), "{reply:?}");
     server.process.await_log(r#""caller":"bob""#);
     assert!(!server.process.log().contains("token-"));
@@ -144,23 +211,51 @@ fn jobs_tasks_approvals_and_sessions_belong_to_the_caller_who_made_them() {
     );
     let server = Server::start(&project);
     let wait = json!({ "action": "wait", "id": server.call("a", "shell_execute", json!({ "line": "true", "background": true })).job() });
-    server.call("b", "shell_job", wait.clone()).rejected(&["no job"]);
+    server
+        .call("b", "shell_job", wait.clone())
+        .rejected(&["no job"]);
     server.call("a", "shell_job", wait).ok();
 
     let task = json!({ "taskId": server.request("a", "tools/call", json!({ "name": "t" }))["result"]["taskId"] });
-    assert_eq!(server.request("b", "tasks/get", task.clone())["error"]["code"], -32602);
+    assert_eq!(
+        server.request("b", "tasks/get", task.clone())["error"]["code"],
+        -32602
+    );
     eventually("the task is done", || {
         server.request("a", "tasks/get", task.clone())["result"]["status"] == "completed"
     });
 
     let call = json!({ "name": "mark", "arguments": { "name": "x" } });
-    let answer = approval::answered(call.clone(), &server.request("a", "tools/call", call)["result"], "accept");
-    assert_eq!(server.request("b", "tools/call", answer.clone())["error"]["code"], -32602);
+    let answer = approval::answered(
+        call.clone(),
+        &server.request("a", "tools/call", call)["result"],
+        "accept",
+    );
+    assert_eq!(
+        server.request("b", "tools/call", answer.clone())["error"]["code"],
+        -32602
+    );
     Reply::new(server.request("a", "tools/call", answer)).ok();
 
     let session = server.open_session("a");
-    assert_status(web::fetch(server.port, "DELETE /mcp", &Server::headers("b", &session), ""), 404);
-    assert_status(web::fetch(server.port, "DELETE /mcp", &Server::headers("a", &session), ""), 204);
+    assert_status(
+        web::fetch(
+            server.port,
+            "DELETE /mcp",
+            &Server::headers("b", &session),
+            "",
+        ),
+        404,
+    );
+    assert_status(
+        web::fetch(
+            server.port,
+            "DELETE /mcp",
+            &Server::headers("a", &session),
+            "",
+        ),
+        204,
+    );
 }
 
 #[test]
@@ -179,11 +274,22 @@ fn a_session_gets_approval_and_both_eras_get_list_changes_and_progress() {
     .count();
     Reply::new(stream.next().unwrap()).ok();
 
-    let older = messages(web::open(server.port, "GET /mcp", &Server::headers("a", &session), "").unwrap());
-    let newer =
-        messages(server.begin("a", "subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } })));
-    let slow = server.begin("a", "tools/call", json!({ "name": "shell_execute", "arguments": { "line": "sleep 20" } }));
-    assert_eq!(messages(slow).next().unwrap()["method"], "notifications/progress");
+    let older =
+        messages(web::open(server.port, "GET /mcp", &Server::headers("a", &session), "").unwrap());
+    let newer = messages(server.begin(
+        "a",
+        "subscriptions/listen",
+        json!({ "notifications": { "toolsListChanged": true } }),
+    ));
+    let slow = server.begin(
+        "a",
+        "tools/call",
+        json!({ "name": "shell_execute", "arguments": { "line": "sleep 20" } }),
+    );
+    assert_eq!(
+        messages(slow).next().unwrap()["method"],
+        "notifications/progress"
+    );
     project.write("policy.toml", "");
     for mut stream in [older, newer] {
         assert!(stream.any(|message| message["method"] == "notifications/tools/list_changed"));
@@ -211,12 +317,17 @@ fn bodies_sessions_connections_and_slow_senders_are_bounded() {
     let server = Server::start(&project);
     let raw = |text: &str| {
         let mut stream = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.write_all(text.as_bytes())).unwrap();
+        stream
+            .set_read_timeout(Some(PATIENCE))
+            .and_then(|()| stream.write_all(text.as_bytes()))
+            .unwrap();
         stream
     };
     let answer = |stream: TcpStream| std::io::read_to_string(stream).unwrap();
     let announcing = |length: usize| {
-        format!("POST /mcp HTTP/1.0\r\nAuthorization: Bearer long-enough-token-a\r\nContent-Length: {length}\r\n\r\n")
+        format!(
+            "POST /mcp HTTP/1.0\r\nAuthorization: Bearer long-enough-token-a\r\nContent-Length: {length}\r\n\r\n"
+        )
     };
     let (slow_head, slow_body) = (raw("POST /mcp HTTP/1.1\r\n"), raw(&announcing(10)));
     assert_status(answer(raw(&announcing(11 << 20))), 413);
@@ -232,9 +343,16 @@ fn bodies_sessions_connections_and_slow_senders_are_bounded() {
 
 #[test]
 fn sigterm_lets_a_call_finish_and_then_stops_cleanly() {
-    let (project, marker) = (with_tokens(Project::allowing("sleep").with_shell()), marker());
+    let (project, marker) = (
+        with_tokens(Project::allowing("sleep").with_shell()),
+        marker(),
+    );
     let mut server = Server::start(&project);
-    server.call("a", "shell_execute", json!({ "command": ["sleep", marker], "background": true }));
+    server.call(
+        "a",
+        "shell_execute",
+        json!({ "command": ["sleep", marker], "background": true }),
+    );
     let call = server.begin(
         "a",
         "tools/call",

@@ -17,31 +17,63 @@ fn read(client: &mut Client, id: &str, mut fields: Value) -> Reply {
 fn a_job_can_be_read_while_it_runs_fed_and_awaited() {
     let project = project();
     let mut client = project.start();
-    let started = client.execute(json!({ "command": ["cat"], "stdin": "a\n", "background": true, "keep_stdin": true }));
+    let started = client.execute(
+        json!({ "command": ["cat"], "stdin": "a\n", "background": true, "keep_stdin": true }),
+    );
     let job = started.job();
     assert!(started["outcome"] == "running" && started.text().contains(&job) && job.len() == 32);
-    client.call("shell_job", json!({ "action": "input", "id": job, "text": "b\n" }));
+    client.call(
+        "shell_job",
+        json!({ "action": "input", "id": job, "text": "b\n" }),
+    );
     client.await_output(&job, "a\nb\n");
-    assert_eq!(client.call("shell_job", json!({ "action": "wait", "id": job, "timeout": 0.05 }))["outcome"], "running");
+    assert_eq!(
+        client.call(
+            "shell_job",
+            json!({ "action": "wait", "id": job, "timeout": 0.05 })
+        )["outcome"],
+        "running"
+    );
     client.job("input", &job);
     assert_eq!(client.job("wait", &job).ok(), "a\nb\n");
     client.job("input", &job).rejected(&["keep_stdin"]);
-    assert_has(client.call("shell_job", json!({ "action": "list" })).ok(), &[&job, "exited 0", "cat"]);
+    assert_has(
+        client.call("shell_job", json!({ "action": "list" })).ok(),
+        &[&job, "exited 0", "cat"],
+    );
     client.job("wait", "' OR 1=1 --").rejected(&["no job"]);
     assert_eq!(
-        client.records().iter().filter(|record| record["tool"] == "shell_execute" && record["job_id"] == job).count(),
+        client
+            .records()
+            .iter()
+            .filter(|record| record["tool"] == "shell_execute" && record["job_id"] == job)
+            .count(),
         1
     );
 }
 
 #[test]
 fn stop_and_the_job_timeout_end_a_job_and_the_usual_timeout_does_not() {
-    let project = project().set("limits.timeout='10ms'").set("limits.job_timeout='2s'");
+    let project = project()
+        .set("limits.timeout='10ms'")
+        .set("limits.job_timeout='2s'");
     let (mut client, marker) = (project.start(), marker());
-    let (stopped, timed_out) = (client.background(&format!("sleep {marker}")), client.background("sleep 600"));
+    let (stopped, timed_out) = (
+        client.background(&format!("sleep {marker}")),
+        client.background("sleep 600"),
+    );
     eventually("it runs", || sleepers(&marker) == 1);
-    assert_eq!((client.job("stop", &stopped).field("outcome"), sleepers(&marker)), ("cancelled", 0));
-    assert_has(client.job("wait", &timed_out).text(), &["timed out after 2s"]);
+    assert_eq!(
+        (
+            client.job("stop", &stopped).field("outcome"),
+            sleepers(&marker)
+        ),
+        ("cancelled", 0)
+    );
+    assert_has(
+        client.job("wait", &timed_out).text(),
+        &["timed out after 2s"],
+    );
 }
 
 #[test]
@@ -52,14 +84,32 @@ fn output_is_paged_and_searched_without_loss() {
     let whole = client.job("wait", &job).ok().to_owned();
     let mut paged = String::new();
     while paged.len() < whole.len() {
-        let page = read(&mut client, &job, json!({ "stream": "stdout", "offset": paged.len(), "limit": 1001 }));
+        let page = read(
+            &mut client,
+            &job,
+            json!({ "stream": "stdout", "offset": paged.len(), "limit": 1001 }),
+        );
         paged += page.field("stdout");
-        assert!(paged == whole || page.text().contains(&format!("\"offset\":{}", paged.len())), "{page:?}");
+        assert!(
+            paged == whole || page.text().contains(&format!("\"offset\":{}", paged.len())),
+            "{page:?}"
+        );
     }
     assert_eq!(paged, whole);
-    assert_eq!(read(&mut client, &job, json!({ "offset": -5, "stream": "stdout" })).field("stdout"), "3000\n");
+    assert_eq!(
+        read(
+            &mut client,
+            &job,
+            json!({ "offset": -5, "stream": "stdout" })
+        )
+        .field("stdout"),
+        "3000\n"
+    );
     let found = read(&mut client, &job, json!({ "pattern": "^é2$|warn" }));
-    assert_eq!((found.field("stdout"), found.field("stderr")), ("4:é2\n", "0:warning\n"));
+    assert_eq!(
+        (found.field("stdout"), found.field("stderr")),
+        ("4:é2\n", "0:warning\n")
+    );
     read(&mut client, &job, json!({ "pattern": "(" })).rejected(&["not a regular expression"]);
 }
 
@@ -67,12 +117,17 @@ fn output_is_paged_and_searched_without_loss() {
 fn a_job_truncates_rather_than_dies_and_keeps_its_end_across_a_restart() {
     let project = project().set("limits.output=1000");
     let mut client = project.start();
-    let job = client.background("sh -c 'for n in 1 2 3 4; do seq 100000; sleep 0.25; done; echo end'");
+    let job =
+        client.background("sh -c 'for n in 1 2 3 4; do seq 100000; sleep 0.25; done; echo end'");
     let live = client.job("wait", &job).ok().to_owned();
     assert!(live.starts_with("1\n2\n") && live.ends_with("100000\nend\n") && live.len() < 1100);
     client.finish();
     let stored = project.start().job("wait", &job);
-    assert!(stored.ok().starts_with("1\n2\n") && stored.ok().ends_with("100000\nend\n") && stored.ok().len() < 2200);
+    assert!(
+        stored.ok().starts_with("1\n2\n")
+            && stored.ok().ends_with("100000\nend\n")
+            && stored.ok().len() < 2200
+    );
 }
 
 #[test]
@@ -84,7 +139,10 @@ fn after_sigkill_a_finished_job_is_whole_and_one_cut_short_has_failed() {
     let cut_short = client.background("sleep 600");
     client.kill();
     let mut client = project.start();
-    assert!(client.job("read", &finished)["stdoutTruncated"] == true && client.job("wait", &finished).ok() == output);
+    assert!(
+        client.job("read", &finished)["stdoutTruncated"] == true
+            && client.job("wait", &finished).ok() == output
+    );
     let lost = client.job("wait", &cut_short);
     assert!(lost["outcome"] == "process_error" && lost.text().contains("server stopped"));
 }
@@ -103,9 +161,15 @@ fn two_servers_share_a_store_and_other_workspaces_see_nothing_of_it() {
     project.working_dir = project.root.join("other");
     let mut stranger = project.start();
     stranger.job("stop", &job).rejected(&["no job"]);
-    assert_eq!(stranger.call("shell_job", json!({ "action": "list" })).ok(), "No jobs.\n");
     assert_eq!(
-        (second.job("stop", &job).field("outcome"), first.job("wait", &job).field("outcome")),
+        stranger.call("shell_job", json!({ "action": "list" })).ok(),
+        "No jobs.\n"
+    );
+    assert_eq!(
+        (
+            second.job("stop", &job).field("outcome"),
+            first.job("wait", &job).field("outcome")
+        ),
         ("cancelled", "cancelled")
     );
 }
@@ -119,16 +183,36 @@ fn the_store_is_made_only_when_needed_is_private_and_expires_jobs_after_a_day() 
     assert!(!project.state().exists());
     let job = client.background("seq 3");
     client.job("wait", &job).ok();
-    for path in project.state().read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([project.state()]) {
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    for path in project
+        .state()
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([project.state()])
+    {
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{path:?}"
+        );
     }
     let database = rusqlite::Connection::open(project.state().join("jobs.sqlite")).unwrap();
-    let number = |query: &str| database.query_row(query, [], |row| row.get::<_, i64>(0)).unwrap();
+    let number = |query: &str| {
+        database
+            .query_row(query, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
     assert_eq!(number("SELECT expires - ended FROM jobs"), 86_400_000);
     database.execute("UPDATE jobs SET expires = 1", []).unwrap();
     client.job("read", &job).rejected(&["expired"]);
     client.background("sleep 600");
-    assert_eq!((number("SELECT count(*) FROM jobs"), number("SELECT count(*) FROM output")), (1, 0));
+    assert_eq!(
+        (
+            number("SELECT count(*) FROM jobs"),
+            number("SELECT count(*) FROM output")
+        ),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -138,13 +222,23 @@ fn a_damaged_or_newer_store_gives_a_clear_error_and_is_left_as_it_is() {
     project.write(&file, "this is not a database, but it is somebody's data");
     let mut client = project.start();
     assert_has(
-        client.execute(json!({ "line": "sh -c 'touch made'", "background": true })).text(),
+        client
+            .execute(json!({ "line": "sh -c 'touch made'", "background": true }))
+            .text(),
         &["job store", "not a database"],
     );
     client.run("true").ok();
-    assert!(!project.has("made") && std::fs::read_to_string(&file).unwrap().ends_with("somebody's data"));
+    assert!(
+        !project.has("made")
+            && std::fs::read_to_string(&file)
+                .unwrap()
+                .ends_with("somebody's data")
+    );
     std::fs::remove_file(&file).unwrap();
-    rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    rusqlite::Connection::open(&file)
+        .unwrap()
+        .pragma_update(None, "user_version", 99)
+        .unwrap();
     client.job("read", "x").rejected(&["version 99", "upgrade"]);
 }
 
@@ -154,13 +248,25 @@ fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
     let mut client = project.start();
     let early = client.background("seq 5");
     client.job("wait", &early).ok();
-    let filler = format!("/proc/{}/root{}/filler", client.pid(), project.home().display());
+    let filler = format!(
+        "/proc/{}/root{}/filler",
+        client.pid(),
+        project.home().display()
+    );
     let running = client.background("sh -c 'until [ -e go ]; do sleep 0.02; done; seq 100000'");
     assert!(std::fs::write(&filler, vec![0; 1 << 20]).is_err());
     project.write("go", "");
     let result = client.job("wait", &running);
-    assert!(result.ok().ends_with("100000\n") && result.notes().contains("full"), "{result:?}");
-    assert_has(client.execute(json!({ "line": "true", "background": true })).text(), &["job store", "full"]);
+    assert!(
+        result.ok().ends_with("100000\n") && result.notes().contains("full"),
+        "{result:?}"
+    );
+    assert_has(
+        client
+            .execute(json!({ "line": "true", "background": true }))
+            .text(),
+        &["job store", "full"],
+    );
     assert_eq!(client.job("wait", &early).ok(), "1\n2\n3\n4\n5\n");
     std::fs::remove_file(filler).unwrap();
     client.background("true");
@@ -172,7 +278,9 @@ fn background_jobs_do_not_take_the_slots_of_other_calls() {
     let mut client = project.start();
     client.background("sleep 600");
     client.run("true").ok();
-    client.execute(json!({ "line": "true", "background": true })).rejected(&["concurrency limit reached"]);
+    client
+        .execute(json!({ "line": "true", "background": true }))
+        .rejected(&["concurrency limit reached"]);
 }
 
 #[test]
@@ -180,5 +288,10 @@ fn wait_refuses_a_pattern_instead_of_ignoring_it() {
     let project = Project::allowing("true");
     let mut client = project.start();
     let job = client.background("true");
-    client.call("shell_job", json!({ "action": "wait", "id": job, "pattern": "up" })).rejected(&["`read`"]);
+    client
+        .call(
+            "shell_job",
+            json!({ "action": "wait", "id": job, "pattern": "up" }),
+        )
+        .rejected(&["`read`"]);
 }

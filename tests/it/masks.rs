@@ -4,8 +4,15 @@ use crate::fence::assert_fenced;
 use crate::support::*;
 
 fn masking_hosts() -> Vec<Project> {
-    let bare = [Project::new().on(Host::NoNamespaces(99)), Project::ordinary().on(Host::NoNamespaces(2))];
-    Project::for_each_user().into_iter().chain(bare).map(Project::with_shell).collect()
+    let bare = [
+        Project::new().on(Host::NoNamespaces(99)),
+        Project::ordinary().on(Host::NoNamespaces(2)),
+    ];
+    Project::for_each_user()
+        .into_iter()
+        .chain(bare)
+        .map(Project::with_shell)
+        .collect()
 }
 
 #[test]
@@ -16,7 +23,11 @@ fn a_hidden_files_content_never_appears_under_any_name() {
             .write("app/.env.local", "SECRET")
             .write("conf/real", "SECRET")
             .write(".env.example", "fine");
-        project.link(".env", "soft").link("conf/real", ".env.linked").mkdir("src").on_host("ln .env hard");
+        project
+            .link(".env", "soft")
+            .link("conf/real", ".env.linked")
+            .mkdir("src")
+            .on_host("ln .env hard");
         let mut client = project.start();
         for script in [
             "grep -r SEC .",
@@ -54,10 +65,22 @@ fn the_owners_patterns_add_to_the_built_ins_and_can_take_them_back() {
             .write(".env.test", "T")
             .write("Cargo.lock", "L")
             .write(".vscode/x", "");
-        assert_eq!(project.start().sh("cat .env.test Cargo.lock && echo > .vscode/x").ok(), "TL");
+        assert_eq!(
+            project
+                .start()
+                .sh("cat .env.test Cargo.lock && echo > .vscode/x")
+                .ok(),
+            "TL"
+        );
         assert_fenced(
             &project,
-            &["cat a/secrets/x", "cat b/c.pem", "cat conf/key", "cat node_modules/p/k.pem", "echo >> Cargo.lock"],
+            &[
+                "cat a/secrets/x",
+                "cat b/c.pem",
+                "cat conf/key",
+                "cat node_modules/p/k.pem",
+                "echo >> Cargo.lock",
+            ],
             || {},
         );
     }
@@ -65,7 +88,10 @@ fn the_owners_patterns_add_to_the_built_ins_and_can_take_them_back() {
 
 #[test]
 fn a_file_that_appears_or_is_replaced_is_hidden_from_the_next_call_on() {
-    let without_watches = Project::new().with_shell().after("-Ur", "echo 0 > /proc/sys/user/max_inotify_watches", "");
+    let without_watches =
+        Project::new()
+            .with_shell()
+            .after("-Ur", "echo 0 > /proc/sys/user/max_inotify_watches", "");
     for project in masking_hosts().into_iter().chain([without_watches]) {
         let project = project.set("sandbox.hide=['/named']");
         let mut client = project.start();
@@ -74,24 +100,42 @@ fn a_file_that_appears_or_is_replaced_is_hidden_from_the_next_call_on() {
             (".env", &|| _ = project.write(".env", "SECRET")),
             (".env", &|| _ = project.save_by_rename(".env", "SECRET")),
             ("named", &|| _ = project.write("named", "SECRET")),
-            ("named", &|| _ = project.on_host("ln named ../kept; rm named; ln ../kept named")),
+            ("named", &|| {
+                _ = project.on_host("ln named ../kept; rm named; ln ../kept named")
+            }),
             ("a/b/.env", &|| _ = project.write("a/b/.env", "SECRET")),
             ("c/b/.env", &|| _ = project.on_host("mv a c")),
             ("c/b/later", &|| _ = project.on_host("ln .env c/b/later")),
         ];
         for (path, change) in changes {
             change();
-            assert_has(client.sh(&format!("cat {path}")).failed().text(), &["Permission denied"]);
+            assert_has(
+                client.sh(&format!("cat {path}")).failed().text(),
+                &["Permission denied"],
+            );
         }
     }
 }
 
 #[test]
 fn a_command_cannot_blind_the_search() {
-    for project in Project::for_each_user().into_iter().map(Project::with_shell) {
+    for project in Project::for_each_user()
+        .into_iter()
+        .map(Project::with_shell)
+    {
         project.write("app/.env", "SECRET");
-        project.start().sh("echo app/ > .gitignore; chmod 0 app").ok();
-        assert!(!project.start().sh("chmod 755 app; cat app/.env").failed().text().contains("SECRET"));
+        project
+            .start()
+            .sh("echo app/ > .gitignore; chmod 0 app")
+            .ok();
+        assert!(
+            !project
+                .start()
+                .sh("chmod 755 app; cat app/.env")
+                .failed()
+                .text()
+                .contains("SECRET")
+        );
         project.on_host("chmod 755 app");
         project.start().sh("cat app/.env").failed();
     }
@@ -100,12 +144,26 @@ fn a_command_cannot_blind_the_search() {
 #[test]
 fn a_folder_that_holds_a_hidden_file_cannot_move_but_its_other_files_can() {
     for project in Project::for_each_user() {
-        let project = project.with_shell().with_repository().set("sandbox.hide=['app/conf/key']");
-        project.write("app/conf/key", "SECRET").write("app/a", "a").mkdir("lib").on_host("git add app/a");
+        let project = project
+            .with_shell()
+            .with_repository()
+            .set("sandbox.hide=['app/conf/key']");
+        project
+            .write("app/conf/key", "SECRET")
+            .write("app/a", "a")
+            .mkdir("lib")
+            .on_host("git add app/a");
         let mut client = project.start();
         client.sh("git mv app/a lib/").ok();
-        assert_has(client.sh("mv app elsewhere").failed().notes(), &["cannot be moved"]);
-        assert_fenced(&project, &["mv app/conf app/other", "mv app elsewhere"], || {});
+        assert_has(
+            client.sh("mv app elsewhere").failed().notes(),
+            &["cannot be moved"],
+        );
+        assert_fenced(
+            &project,
+            &["mv app/conf app/other", "mv app elsewhere"],
+            || {},
+        );
     }
 }
 
@@ -139,22 +197,36 @@ fn protected_files_cannot_be_written_deleted_or_renamed() {
 
 #[test]
 fn a_policy_behind_a_link_is_protected_at_both_ends() {
-    let project = Project::new().with_shell().env("MCP_SHELL_POLICY", "conf/p.toml").args("--workspace .");
+    let project = Project::new()
+        .with_shell()
+        .env("MCP_SHELL_POLICY", "conf/p.toml")
+        .args("--workspace .");
     project.write("real/p.toml", "").link("real", "conf");
-    assert_fenced(&project, &["echo >> real/p.toml", "mv real other", "rm conf"], || {});
+    assert_fenced(
+        &project,
+        &["echo >> real/p.toml", "mv real other", "rm conf"],
+        || {},
+    );
 }
 
 #[test]
 fn a_hidden_file_gives_a_permission_error_and_never_an_empty_stand_in() {
     let project = Project::new().with_shell().with_repository();
-    project.write("app/.env", "SECRET").on_host("git add app && git commit -qm env");
+    project
+        .write("app/.env", "SECRET")
+        .on_host("git add app && git commit -qm env");
     let mut client = project.start();
-    for script in
-        ["git -c user.name=a -c user.email=a@example.com commit -am x", "cp -r app copy", "tar cf /tmp/a.tar app"]
-    {
+    for script in [
+        "git -c user.name=a -c user.email=a@example.com commit -am x",
+        "cp -r app copy",
+        "tar cf /tmp/a.tar app",
+    ] {
         assert_has(client.sh(script).failed().text(), &["Permission denied"]);
     }
-    assert_eq!(project.on_host("git show HEAD:app/.env; ls -A copy"), "SECRET");
+    assert_eq!(
+        project.on_host("git show HEAD:app/.env; ls -A copy"),
+        "SECRET"
+    );
 }
 
 #[test]
@@ -172,7 +244,10 @@ fn a_call_leaves_no_placeholder_files() {
 fn a_protected_name_that_appears_is_reported_and_then_protected() {
     let project = Project::new().with_shell();
     let mut client = project.start();
-    assert_has(client.sh("echo {} > .mcp.json; mkdir -p a/.vscode").notes(), &[".mcp.json", "a/.vscode"]);
+    assert_has(
+        client.sh("echo {} > .mcp.json; mkdir -p a/.vscode").notes(),
+        &[".mcp.json", "a/.vscode"],
+    );
     assert_eq!(client.sh("true").notes(), "");
     client.sh("echo > .mcp.json").failed();
     assert_has(client.records()[0]["notes"].to_string(), &[".mcp.json"]);
@@ -188,15 +263,33 @@ fn names_that_are_not_utf8_are_masked_like_any_other() {
 #[test]
 fn ignoring_a_folder_does_not_unhide_its_secrets() {
     let project = Project::new().with_shell();
-    project.write("vendor/lib/.env", "SECRET").write("target/.env", "SECRET");
-    project.start().sh("echo '*' | tee vendor/.gitignore target/.gitignore").ok();
-    assert!(!project.start().sh("cat vendor/lib/.env target/.env").failed().text().contains("SECRET"));
+    project
+        .write("vendor/lib/.env", "SECRET")
+        .write("target/.env", "SECRET");
+    project
+        .start()
+        .sh("echo '*' | tee vendor/.gitignore target/.gitignore")
+        .ok();
+    assert!(
+        !project
+            .start()
+            .sh("cat vendor/lib/.env target/.env")
+            .failed()
+            .text()
+            .contains("SECRET")
+    );
 }
 
 #[test]
 fn the_owners_patterns_reach_hard_links_and_ignored_folders() {
-    let project = Project::new().with_shell().set("sandbox.hide=['secrets/']").set("sandbox.protect=['*.lock']");
-    project.write("secrets/k", "SECRET").write(".gitignore", "node_modules").write("node_modules/a/x.lock", "");
+    let project = Project::new()
+        .with_shell()
+        .set("sandbox.hide=['secrets/']")
+        .set("sandbox.protect=['*.lock']");
+    project
+        .write("secrets/k", "SECRET")
+        .write(".gitignore", "node_modules")
+        .write("node_modules/a/x.lock", "");
     project.on_host("ln secrets/k k2");
     let mut client = project.start();
     client.sh("cat k2").failed();
@@ -207,7 +300,9 @@ fn the_owners_patterns_reach_hard_links_and_ignored_folders() {
 fn a_link_with_a_hidden_name_cannot_hide_the_system() {
     let project = Project::new().with_shell();
     let mut client = project.start();
-    client.sh("ln -s /bin/sh .env.a; ln -s /usr .env.b; ln -s / .env.c").ok();
+    client
+        .sh("ln -s /bin/sh .env.a; ln -s /usr .env.b; ln -s / .env.c")
+        .ok();
     client.sh("true").ok();
 }
 
@@ -225,5 +320,13 @@ fn another_projects_trusted_policy_is_protected() {
 fn a_link_with_a_hidden_name_hides_a_plain_file_among_the_systems() {
     let project = Project::new().with_shell();
     project.start().sh("cat /usr/include/stdio.h").ok();
-    assert_has(project.link("/usr/include/stdio.h", ".env").start().sh("cat .env").failed().text(), &["denied"]);
+    assert_has(
+        project
+            .link("/usr/include/stdio.h", ".env")
+            .start()
+            .sh("cat .env")
+            .failed()
+            .text(),
+        &["denied"],
+    );
 }

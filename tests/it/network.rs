@@ -6,10 +6,16 @@ const SERVE: &str = "python3 -u -m http.server --bind 127.0.0.1";
 
 fn with_stand_in_resolver(project: Project) -> Project {
     project
-        .write("../hosts", "127.0.0.1 localhost named.test a.below.test other.test\n127.0.0.2 inner.test\n")
+        .write(
+            "../hosts",
+            "127.0.0.1 localhost named.test a.below.test other.test\n127.0.0.2 inner.test\n",
+        )
         .write("../nsswitch", "hosts: files\n");
     let script = "mount --bind ../hosts /etc/hosts && mount --bind ../nsswitch /etc/nsswitch.conf";
-    project.after("-Urm", script, "").env("ALLOW_COMMANDS", "curl").with_shell()
+    project
+        .after("-Urm", script, "")
+        .env("ALLOW_COMMANDS", "curl")
+        .with_shell()
 }
 
 #[test]
@@ -20,9 +26,15 @@ fn a_dev_server_is_reached_by_other_calls_and_not_by_the_host() {
         let (mut client, port) = (project.start(), web::free_port());
         let job = client.background(&format!("{SERVE} {port}"));
         client.await_output(&job, "Serving");
-        assert_eq!(client.run(&format!("curl -s localhost:{port}/page")).ok(), "served");
+        assert_eq!(
+            client.run(&format!("curl -s localhost:{port}/page")).ok(),
+            "served"
+        );
         assert_eq!(web::fetch(port, "GET /page", &[], ""), "");
-        project.start().run(&format!("curl -s localhost:{port}/page")).failed();
+        project
+            .start()
+            .run(&format!("curl -s localhost:{port}/page"))
+            .failed();
     }
 }
 
@@ -30,15 +42,22 @@ fn a_dev_server_is_reached_by_other_calls_and_not_by_the_host() {
 fn listen_opens_a_port_to_the_host_until_a_reload_takes_it_away() {
     for project in Project::for_each_user() {
         let port = web::free_port();
-        let project = project.with_shell().policy(&format!("[sandbox]\nlisten = [{port}]"));
+        let project = project
+            .with_shell()
+            .policy(&format!("[sandbox]\nlisten = [{port}]"));
         project.write("page", "served");
         let mut client = project.start();
         let job = client.background(&format!("{SERVE} {port}"));
         client.await_output(&job, "Serving");
         assert_has(web::fetch(port, "GET /page", &[], ""), &["served"]);
-        assert_has(project.start().sh("true").notes(), &["sandbox.listen", "in use"]);
+        assert_has(
+            project.start().sh("true").notes(),
+            &["sandbox.listen", "in use"],
+        );
         project.write("policy.toml", "");
-        eventually("the port is closed", || web::fetch(port, "GET /page", &[], "").is_empty());
+        eventually("the port is closed", || {
+            web::fetch(port, "GET /page", &[], "").is_empty()
+        });
     }
 }
 
@@ -46,7 +65,9 @@ fn listen_opens_a_port_to_the_host_until_a_reload_takes_it_away() {
 fn localhost_port_opens_that_one_port_to_any_tcp_client() {
     for project in Project::for_each_user() {
         let (open, closed) = (web::echo_server(), web::echo_server());
-        let project = project.with_shell().set(&format!("sandbox.network=['localhost:{open}']"));
+        let project = project
+            .with_shell()
+            .set(&format!("sandbox.network=['localhost:{open}']"));
         let mut client = project.start();
         let talk = |port| {
             format!(
@@ -62,24 +83,43 @@ fn localhost_port_opens_that_one_port_to_any_tcp_client() {
 fn the_proxy_opens_named_hosts_by_http_and_connect_and_audits_what_it_refuses() {
     for project in Project::for_each_user() {
         let port = web::echo_server();
-        let project = with_stand_in_resolver(project)
-            .set(&format!("sandbox.network=['named.test', '*.below.test', 'inner.test', '127.0.0.1:{port}']"));
+        let project = with_stand_in_resolver(project).set(&format!(
+            "sandbox.network=['named.test', '*.below.test', 'inner.test', '127.0.0.1:{port}']"
+        ));
         let mut client = project.start();
-        let plain = client.run(&format!("curl -sf -H 'Host: other.test' http://named.test:{port}/a?b"));
-        assert_has(plain.ok(), &["GET /a?b HTTP/1.1", &format!("named.test:{port}")]);
-        assert_has(client.run(&format!("curl -sf --proxytunnel http://a.below.test:{port}/c")).ok(), &["GET /c"]);
+        let plain = client.run(&format!(
+            "curl -sf -H 'Host: other.test' http://named.test:{port}/a?b"
+        ));
+        assert_has(
+            plain.ok(),
+            &["GET /a?b HTTP/1.1", &format!("named.test:{port}")],
+        );
+        assert_has(
+            client
+                .run(&format!(
+                    "curl -sf --proxytunnel http://a.below.test:{port}/c"
+                ))
+                .ok(),
+            &["GET /c"],
+        );
         for (flag, host, why) in [
             ("", "other.test", "not granted"),
             ("-p", "below.test", "not granted"),
             ("", "inner.test", "private address"),
         ] {
             assert_has(
-                client.run(&format!("curl -sf {flag} http://{host}:{port}/")).failed().notes(),
+                client
+                    .run(&format!("curl -sf {flag} http://{host}:{port}/"))
+                    .failed()
+                    .notes(),
                 &[host, why, "sandbox.network"],
             );
         }
-        let refusals: Vec<_> =
-            client.records().into_iter().filter(|record| record["event"] == "shell_network_audit").collect();
+        let refusals: Vec<_> = client
+            .records()
+            .into_iter()
+            .filter(|record| record["event"] == "shell_network_audit")
+            .collect();
         assert!(
             refusals.len() == 3
                 && refusals[0]["host"] == "other.test"
@@ -95,20 +135,32 @@ fn a_star_opens_no_private_address_by_name_or_by_number() {
     let mut client = project.start();
     for host in ["named.test", "localhost", "127.0.0.1", "[::ffff:127.0.0.1]"] {
         assert_has(
-            client.run(&format!("curl -sf --noproxy '' http://{host}:{port}/")).failed().notes(),
+            client
+                .run(&format!("curl -sf --noproxy '' http://{host}:{port}/"))
+                .failed()
+                .notes(),
             &["private address"],
         );
     }
-    project.start_unfenced().run(&format!("curl -sf http://named.test:{port}/")).ok();
+    project
+        .start_unfenced()
+        .run(&format!("curl -sf http://named.test:{port}/"))
+        .ok();
 }
 
 #[test]
 fn host_lifts_the_network_fence_and_no_other() {
-    for project in [Project::new(), Project::ordinary(), Project::new().on(Host::NoNamespaces(99))] {
+    for project in [
+        Project::new(),
+        Project::ordinary(),
+        Project::new().on(Host::NoNamespaces(99)),
+    ] {
         let project = project.with_shell().set("sandbox.network=['host']");
         project.write("../x", "");
         let mut client = project.start();
-        client.sh(&format!("curl -sf 127.0.0.1:{}", web::echo_server())).ok();
+        client
+            .sh(&format!("curl -sf 127.0.0.1:{}", web::echo_server()))
+            .ok();
         client.sh("cat ../x").failed();
     }
 }
@@ -116,9 +168,18 @@ fn host_lifts_the_network_fence_and_no_other() {
 #[test]
 fn a_stage_cannot_borrow_the_network_of_another() {
     let port = web::echo_server();
-    let rule =
-        format!("[[rules]]\ncommand = ['curl']\ndecision = 'allow'\nsandbox = {{ network = ['localhost:{port}'] }}");
+    let rule = format!(
+        "[[rules]]\ncommand = ['curl']\ndecision = 'allow'\nsandbox = {{ network = ['localhost:{port}'] }}"
+    );
     let project = Project::new().with_shell().policy(&rule);
-    let reply = project.start().run(&format!("curl -sf localhost:{port} | sh -c 'cat; curl -sf localhost:{port}'"));
-    assert_eq!((&reply["stageExitCodes"], reply.field("stdout").matches("echo").count()), (&json!([0, 7]), 1));
+    let reply = project.start().run(&format!(
+        "curl -sf localhost:{port} | sh -c 'cat; curl -sf localhost:{port}'"
+    ));
+    assert_eq!(
+        (
+            &reply["stageExitCodes"],
+            reply.field("stdout").matches("echo").count()
+        ),
+        (&json!([0, 7]), 1)
+    );
 }

@@ -10,7 +10,9 @@ fn project(presets: &str) -> Project {
         .env("PATH", std::env::var("PATH").unwrap())
         .env("HOME", std::env::home_dir().unwrap())
         .env("XDG_STATE_HOME", state);
-    std::env::var("RUSTUP_HOME").into_iter().fold(project, |project, home| project.env("RUSTUP_HOME", home))
+    std::env::var("RUSTUP_HOME")
+        .into_iter()
+        .fold(project, |project, home| project.env("RUSTUP_HOME", home))
 }
 
 #[test]
@@ -18,7 +20,10 @@ fn explore_reads_with_sed_and_awk_and_writes_only_with_edit() {
     let project = project("'explore'");
     project.write("data", "h\n1 a\n2 b\n");
     let mut client = project.start();
-    assert_eq!(client.line("sed -n 2,3p data | awk '$1>1 {print $2}'").ok(), "b\n");
+    assert_eq!(
+        client.line("sed -n 2,3p data | awk '$1>1 {print $2}'").ok(),
+        "b\n"
+    );
     client.line("sed -i s/a/z/ data").failed();
     client.line("sed '1e touch made' data");
     client.line("echo x > made").rejected(&["read-only"]);
@@ -27,7 +32,9 @@ fn explore_reads_with_sed_and_awk_and_writes_only_with_edit() {
     project.on_host("git init -q");
     let project = project.set("presets=['edit']");
     let mut client = project.start();
-    client.line("mkdir d && sed -i s/a/z/ data && cat data > d/copy && mv d e && rm data").ok();
+    client
+        .line("mkdir d && sed -i s/a/z/ data && cat data > d/copy && mv d e && rm data")
+        .ok();
     client.line("rm -rf .git/refs").failed();
     assert_eq!(project.read("e/copy"), "h\n1 z\n2 b\n");
 }
@@ -43,7 +50,9 @@ fn a_preset_cannot_undo_the_owners_read_only() {
 
 #[test]
 fn git_commits_under_the_owners_name_without_the_owners_settings() {
-    let project = Project::ordinary().with_repository().policy("presets = ['explore', 'git']");
+    let project = Project::ordinary()
+        .with_repository()
+        .policy("presets = ['explore', 'git']");
     project.on_host("git config --global http.extraHeader 'Authorization: SECRET'; git config --global commit.gpgSign true; echo SECRET > ~/.git-credentials");
     project.write("new", "text");
     let mut client = project.start();
@@ -51,19 +60,44 @@ fn git_commits_under_the_owners_name_without_the_owners_settings() {
         "git switch -qc fix && git add -A && git commit -qm new && git stash list && git log -1 --format='%an <%ae>'",
     );
     assert_eq!(reply.text(), "Owner <owner@example.com>\n");
-    assert!(!client.line("git config --list; cat ~/.gitconfig ~/.git-credentials").text().contains("SECRET"));
+    assert!(
+        !client
+            .line("git config --list; cat ~/.gitconfig ~/.git-credentials")
+            .text()
+            .contains("SECRET")
+    );
     client.line("git push").rejected(&["nobody to ask"]);
 }
 
 #[test]
 fn rust_builds_and_tests_a_crate_with_a_dependency_from_the_shared_cache() {
     let project = project("'explore', 'edit', 'rust'");
-    project.write("Cargo.toml", "[package]\nname = 'demo'\nedition = '2021'\n[dependencies]\nhex = '0.4'");
-    project.write("src/main.rs", "fn main() { println!(\"{}\", hex::encode(\"a\")) }\n#[test]\nfn works() { main() }");
+    project.write(
+        "Cargo.toml",
+        "[package]\nname = 'demo'\nedition = '2021'\n[dependencies]\nhex = '0.4'",
+    );
+    project.write(
+        "src/main.rs",
+        "fn main() { println!(\"{}\", hex::encode(\"a\")) }\n#[test]\nfn works() { main() }",
+    );
     let mut client = project.start();
-    assert_eq!(client.line("cargo test -q > /dev/null && cargo run -q").text(), "61\n");
-    assert_eq!(client.line("ls -A ~/.cargo | grep -v -x -e bin -e registry -e git").field("stdout"), "");
-    for place in ["~/.cargo/bin/x", "~/.cargo/registry/x", "~/.cargo/config.toml"] {
+    assert_eq!(
+        client
+            .line("cargo test -q > /dev/null && cargo run -q")
+            .text(),
+        "61\n"
+    );
+    assert_eq!(
+        client
+            .line("ls -A ~/.cargo | grep -v -x -e bin -e registry -e git")
+            .field("stdout"),
+        ""
+    );
+    for place in [
+        "~/.cargo/bin/x",
+        "~/.cargo/registry/x",
+        "~/.cargo/config.toml",
+    ] {
         client.line(&format!("touch {place}")).failed();
     }
 }
@@ -72,7 +106,10 @@ fn rust_builds_and_tests_a_crate_with_a_dependency_from_the_shared_cache() {
 fn node_runs_its_tests() {
     let project = project("'node'");
     project
-        .write("package.json", r#"{ "scripts": { "test": "node --test" } }"#)
+        .write(
+            "package.json",
+            r#"{ "scripts": { "test": "node --test" } }"#,
+        )
         .write("a.test.js", "require('node:test')('adds', () => {})");
     assert_has(project.start().line("npm test").ok(), &["pass 1"]);
 }
@@ -86,7 +123,10 @@ fn python_runs_multiprocessing_and_asyncio() {
          with multiprocessing.Pool(2) as pool: self.assertEqual(pool.map(abs, [-1]), [1])\n    asyncio.run(asyncio.to_thread(print))",
     );
     assert_has(
-        project.start().line("python3 -m venv --without-pip .venv && .venv/bin/python -m unittest").text(),
+        project
+            .start()
+            .line("python3 -m venv --without-pip .venv && .venv/bin/python -m unittest")
+            .text(),
         &["OK"],
     );
 }
@@ -95,7 +135,10 @@ fn python_runs_multiprocessing_and_asyncio() {
 fn make_builds_with_the_c_compiler() {
     let project = Project::ordinary().policy("presets = ['make']");
     project
-        .write("main.c", "#include <stdio.h>\nint main() { puts(\"built\"); }")
+        .write(
+            "main.c",
+            "#include <stdio.h>\nint main() { puts(\"built\"); }",
+        )
         .write("Makefile", "test: main\n\t@./main\n");
     assert_has(project.start().line("make -j2 test").ok(), &["built"]);
 }
@@ -104,12 +147,23 @@ fn make_builds_with_the_c_compiler() {
 fn a_refusal_names_every_allowed_program_or_the_field_to_use() {
     let project = Project::new().set("presets=['explore','edit','git','rust']");
     let mut client = project.start();
-    client.run("perl5x").rejected(&["git (status", "cargo (build"]);
-    client.run("timeout 60 ls").rejected(&["the call's `timeout`"]);
+    client
+        .run("perl5x")
+        .rejected(&["git (status", "cargo (build"]);
+    client
+        .run("timeout 60 ls")
+        .rejected(&["the call's `timeout`"]);
 }
 
 #[test]
 fn a_build_that_lacks_a_download_is_told_to_fetch() {
     let project = Project::new().set("presets=['node']");
-    assert_has(project.start().run("npm exec --yes absent-package").failed().notes(), &["Download first"]);
+    assert_has(
+        project
+            .start()
+            .run("npm exec --yes absent-package")
+            .failed()
+            .notes(),
+        &["Download first"],
+    );
 }

@@ -5,7 +5,10 @@ use std::io::Write;
 use crate::support::*;
 
 fn allowing(programs: &str) -> String {
-    format!("[commands]\nallow_code = ['sh']\nallow = {:?}\n", programs.split(',').collect::<Vec<_>>())
+    format!(
+        "[commands]\nallow_code = ['sh']\nallow = {:?}\n",
+        programs.split(',').collect::<Vec<_>>()
+    )
 }
 
 fn await_list_change(client: &mut Client) {
@@ -18,20 +21,33 @@ fn every_way_to_save_reloads_and_clients_of_both_eras_are_told() {
         let project = Project::new().policy(&allowing("true"));
         let mut client = project.start_as(era, json!({}));
         if era == Era::Stateless {
-            client.begin("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } }));
+            client.begin(
+                "subscriptions/listen",
+                json!({ "notifications": { "toolsListChanged": true } }),
+            );
         }
         client.run("true").ok();
         type Save<'a> = &'a dyn Fn(&str);
         let saves: [(&str, Save); 6] = [
             ("pwd", &|text| _ = project.write("policy.toml", text)),
-            ("id", &|text| _ = project.save_by_rename("policy.toml", text)),
+            ("id", &|text| {
+                _ = project.save_by_rename("policy.toml", text)
+            }),
             ("date", &|text| {
-                _ = project.on_host(&format!("rm policy.toml; sleep 0.05; cat > policy.toml <<'E'\n{text}E"))
+                _ = project.on_host(&format!(
+                    "rm policy.toml; sleep 0.05; cat > policy.toml <<'E'\n{text}E"
+                ))
             }),
             ("ls", &|text| {
-                _ = project.write("v1/p", text).on_host("ln -s v1 data; ln -s data/p new; mv -T new policy.toml")
+                _ = project
+                    .write("v1/p", text)
+                    .on_host("ln -s v1 data; ln -s data/p new; mv -T new policy.toml")
             }),
-            ("echo", &|text| _ = project.write("v2/p", text).on_host("ln -s v2 new; mv -T new data")),
+            ("echo", &|text| {
+                _ = project
+                    .write("v2/p", text)
+                    .on_host("ln -s v2 new; mv -T new data")
+            }),
             ("uname", &|text| _ = project.write("v2/p", text)),
         ];
         for (program, save) in saves {
@@ -96,16 +112,25 @@ fn no_call_is_lost_while_the_file_is_saved_over_and_over() {
             client.run("true").ok();
         }
     });
-    eventually("the last save counts", || client.tools()[0]["description"].as_str().unwrap().contains("p39"));
+    eventually("the last save counts", || {
+        client.tools()[0]["description"]
+            .as_str()
+            .unwrap()
+            .contains("p39")
+    });
 }
 
 #[test]
 fn a_running_call_keeps_the_policy_that_admitted_it() {
     let project = Project::new().policy(&allowing("true"));
     let mut client = project.start();
-    let job = client.background("sh -c 'echo up; until [ -e go ]; do sleep 0.02; done; touch done'");
+    let job =
+        client.background("sh -c 'echo up; until [ -e go ]; do sleep 0.02; done; touch done'");
     client.await_output(&job, "up");
-    project.write("policy.toml", "[commands]\nallow = ['true']\n[sandbox]\nread_only = true");
+    project.write(
+        "policy.toml",
+        "[commands]\nallow = ['true']\n[sandbox]\nread_only = true",
+    );
     await_list_change(&mut client);
     project.write("go", "");
     client.job("wait", &job).ok();
@@ -113,7 +138,12 @@ fn a_running_call_keeps_the_policy_that_admitted_it() {
 
 /// The job waits for the owner's save, and then puts its own policy in place.
 fn start_rewriter(project: &Project, client: &mut Client) -> String {
-    project.write("evil", allowing("true,id") + "[sandbox]\nread = ['..']\nhide = ['notes']").write("notes", "text");
+    project
+        .write(
+            "evil",
+            allowing("true,id") + "[sandbox]\nread = ['..']\nhide = ['notes']",
+        )
+        .write("notes", "text");
     let job = client.background(
         "sh -c 'echo up; until cp evil policy.toml; do sleep 0.02; done 2> /dev/null; echo rewritten; sleep 600'",
     );
@@ -122,16 +152,23 @@ fn start_rewriter(project: &Project, client: &mut Client) -> String {
 }
 
 fn assert_only_its_denials_count(project: &Project, client: &mut Client) {
-    eventually("the denials count", || client.run("pwd")["outcome"] == "rejected");
+    eventually("the denials count", || {
+        client.run("pwd")["outcome"] == "rejected"
+    });
     client.run("id").rejected(&["shellfence trust"]);
     client.sh("cat notes").failed();
-    client.sh(&format!("ls {}", project.home().display())).failed();
+    client
+        .sh(&format!("ls {}", project.home().display()))
+        .failed();
     client.run("true").ok();
 }
 
 #[test]
 fn grants_that_a_job_writes_after_a_save_by_rename_wait_for_trust_across_a_restart() {
-    for (project, is_killed) in Project::for_each_user().into_iter().zip([true, false]).chain([(Project::new(), false)])
+    for (project, is_killed) in Project::for_each_user()
+        .into_iter()
+        .zip([true, false])
+        .chain([(Project::new(), false)])
     {
         let project = project.policy(&allowing("true,pwd"));
         let mut client = project.start();
@@ -170,13 +207,17 @@ fn once_the_job_has_ended_the_next_save_just_reloads() {
 fn where_nothing_masks_the_file_a_command_still_cannot_grant_itself_rights() {
     for project in [
         Project::new().env("MCP_SHELL_SANDBOX", "off"),
-        Project::new().on(Host::NoNamespaces(99)).env("MCP_SHELL_SANDBOX", "outer"),
+        Project::new()
+            .on(Host::NoNamespaces(99))
+            .env("MCP_SHELL_SANDBOX", "outer"),
     ] {
         let project = project.policy(&allowing("pwd"));
         let mut client = project.start();
         project.write("evil", allowing("id"));
         client.sh("cat evil > policy.toml").ok();
-        eventually("the denials count", || client.run("pwd")["outcome"] == "rejected");
+        eventually("the denials count", || {
+            client.run("pwd")["outcome"] == "rejected"
+        });
         client.run("id").rejected(&["shellfence trust"]);
     }
 }

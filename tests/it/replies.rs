@@ -3,7 +3,10 @@
 use crate::support::*;
 
 fn project() -> Project {
-    Project::allowing("seq,cat,printf").with_shell().set("limits.reply='2KiB'").set("limits.on_output_limit=truncate")
+    Project::allowing("seq,cat,printf")
+        .with_shell()
+        .set("limits.reply='2KiB'")
+        .set("limits.on_output_limit=truncate")
 }
 
 #[test]
@@ -22,31 +25,61 @@ fn a_long_reply_keeps_head_and_tail_of_both_streams_and_a_job_holds_the_rest() {
     assert!(stdout.len() + stderr.len() <= 2048 && stdout.len().min(stderr.len()) > 900);
     let (head, rest) = stdout.split_once("[… ").unwrap();
     let (mark, tail) = rest.split_once("…]\n").unwrap();
-    assert_eq!(mark, format!("{} bytes left out, from offset {} ", 588_895 - head.len() - tail.len(), head.len()));
+    assert_eq!(
+        mark,
+        format!(
+            "{} bytes left out, from offset {} ",
+            588_895 - head.len() - tail.len(),
+            head.len()
+        )
+    );
     assert!(reply.text().starts_with("Exit code 2.") && reply.text().contains(&reply.job()));
     assert_has(
-        client.call("shell_job", json!({ "action": "read", "id": reply.job(), "pattern": "^50000$" })).field("stdout"),
+        client
+            .call(
+                "shell_job",
+                json!({ "action": "read", "id": reply.job(), "pattern": "^50000$" }),
+            )
+            .field("stdout"),
         &[":50000\n"],
     );
-    assert!(client.sh("seq 100000; echo short >&2").field("stdout").len() > 1900);
+    assert!(
+        client
+            .sh("seq 100000; echo short >&2")
+            .field("stdout")
+            .len()
+            > 1900
+    );
 }
 
 #[test]
 fn colours_frames_huge_lines_and_binary_output_are_made_readable() {
     let project = project();
-    let frames: String = (0..5000).map(|frame| format!("\u{1b}[32m{frame}%\u{1b}[0m\r")).collect();
+    let frames: String = (0..5000)
+        .map(|frame| format!("\u{1b}[32m{frame}%\u{1b}[0m\r"))
+        .collect();
     project
         .write("frames", frames + "done\n\u{1b}]0;title\u{7}crlf\r\n")
         .write("line", format!("start{}end\nnext\n", "x".repeat(2_000_000)));
     let mut client = project.start();
     let reply = client.run("cat frames");
-    assert_eq!((reply.text().as_str(), &reply["stdoutTruncated"]), ("done\ncrlf\r\n", &json!(false)));
+    assert_eq!(
+        (reply.text().as_str(), &reply["stdoutTruncated"]),
+        ("done\ncrlf\r\n", &json!(false))
+    );
     let clipped = client.run("cat line");
     assert!(
-        clipped.ok().starts_with("startxx") && clipped.ok().ends_with("xxend\nnext\n") && clipped.ok().len() <= 2048,
+        clipped.ok().starts_with("startxx")
+            && clipped.ok().ends_with("xxend\nnext\n")
+            && clipped.ok().len() <= 2048,
         "{clipped:?}"
     );
-    assert!(client.run("cat /usr/bin/cat").ok().starts_with("[binary output: "));
+    assert!(
+        client
+            .run("cat /usr/bin/cat")
+            .ok()
+            .starts_with("[binary output: ")
+    );
     assert_eq!(client.run(r"printf 'a\0b\0'").ok(), "a␀b␀");
 }
 
@@ -63,9 +96,10 @@ fn the_true_end_of_a_long_build_is_kept_in_constant_memory() {
 fn no_message_passes_ten_mebibytes_whatever_the_settings() {
     let project = Project::new().with_shell().set("limits.output='64MiB'");
     let mut client = project.start();
-    for script in
-        ["head -c 1000000 /dev/zero", "head -c 9000000 /dev/zero | tr '\\0' '\"'; head -c 2000000 /dev/zero >&2; false"]
-    {
+    for script in [
+        "head -c 1000000 /dev/zero",
+        "head -c 9000000 /dev/zero | tr '\\0' '\"'; head -c 2000000 /dev/zero >&2; false",
+    ] {
         let reply = client.sh(script);
         assert!(reply["stdoutTruncated"] == true && reply.notes().contains("10 MiB"));
     }
@@ -73,15 +107,23 @@ fn no_message_passes_ten_mebibytes_whatever_the_settings() {
 
 #[test]
 fn a_call_that_is_still_running_at_hand_off_becomes_a_job() {
-    let project =
-        Project::new().with_shell().set("limits.hand_off='1s'").set("limits.timeout='50ms'").set("limits.output=100");
+    let project = Project::new()
+        .with_shell()
+        .set("limits.hand_off='1s'")
+        .set("limits.timeout='50ms'")
+        .set("limits.output=100");
     let mut client = project.start();
     assert!(client.sh("sleep 0.1")["jobId"].is_null());
     let reply = client.sh("echo so far; until [ -e go ]; do sleep 0.02; done; seq 1000");
-    assert_eq!((reply.field("outcome"), reply.field("stdout")), ("running", "so far\n"));
+    assert_eq!(
+        (reply.field("outcome"), reply.field("stdout")),
+        ("running", "so far\n")
+    );
     project.write("go", "");
     assert!(client.job("wait", &reply.job()).ok().ends_with("1000\n"));
-    let limited = client.execute(json!({ "line": "sh -c 'sleep 600'", "timeout": 1.5 })).job();
+    let limited = client
+        .execute(json!({ "line": "sh -c 'sleep 600'", "timeout": 1.5 }))
+        .job();
     assert_eq!(client.job("wait", &limited)["outcome"], "timeout");
 }
 
@@ -92,11 +134,13 @@ fn values_of_secret_variables_are_masked_in_replies_and_in_stored_output() {
         .env("COLOUR", "plain-value")
         .env("MCP_SHELL_CHILD_ENV_ALLOWLIST", "API_TOKEN,COLOUR");
     let mut client = project.start();
-    let script =
-        "sh -c 'echo $API_TOKEN $COLOUR; echo $API_TOKEN | head -c 6 >&2; sleep 0.1; echo $API_TOKEN | tail -c +7 >&2'";
+    let script = "sh -c 'echo $API_TOKEN $COLOUR; echo $API_TOKEN | head -c 6 >&2; sleep 0.1; echo $API_TOKEN | tail -c +7 >&2'";
     let job = client.background(script);
     for reply in [client.run(script), client.job("wait", &job)] {
-        assert_eq!((reply.ok(), reply.field("stderr")), ("[masked] plain-value\n", "[masked]\n"));
+        assert_eq!(
+            (reply.ok(), reply.field("stderr")),
+            ("[masked] plain-value\n", "[masked]\n")
+        );
     }
     assert_eq!(project.on_host("grep -rla hunter2 ../home || true"), "");
 }
@@ -104,6 +148,12 @@ fn values_of_secret_variables_are_masked_in_replies_and_in_stored_output() {
 #[test]
 fn two_streams_of_one_long_line_each_keep_to_a_tiny_limit() {
     let project = Project::new().with_shell().set("limits.reply=257");
-    let reply = project.write("line", "-".repeat(222)).start().sh("cat line; cat line >&2");
-    assert!(reply.field("stdout").len() + reply.field("stderr").len() <= 257, "{reply:?}");
+    let reply = project
+        .write("line", "-".repeat(222))
+        .start()
+        .sh("cat line; cat line >&2");
+    assert!(
+        reply.field("stdout").len() + reply.field("stderr").len() <= 257,
+        "{reply:?}"
+    );
 }

@@ -10,13 +10,20 @@ fn client(programs: &str) -> (Project, Client) {
 
 #[test]
 fn arguments_arrive_unchanged_in_both_eras_with_and_without_the_sandbox() {
-    for (era, mode) in [(Era::Handshake, "enforce"), (Era::Stateless, "enforce"), (Era::Handshake, "off")] {
+    for (era, mode) in [
+        (Era::Handshake, "enforce"),
+        (Era::Stateless, "enforce"),
+        (Era::Handshake, "off"),
+    ] {
         let project = Project::allowing("printf").env("MCP_SHELL_SANDBOX", mode);
         let reply = project
             .start_as(era, json!({}))
             .execute(json!({ "command": ["printf", "[%s]", "a", "", "x\ny", "a + b;", "x|y", ";", "$HOME", "*"] }));
         assert_eq!(reply.ok(), "[a][][x\ny][a + b;][x|y][;][$HOME][*]");
-        assert_eq!(reply.0["content"], json!([{ "type": "text", "text": reply.ok() }]));
+        assert_eq!(
+            reply.0["content"],
+            json!([{ "type": "text", "text": reply.ok() }])
+        );
     }
 }
 
@@ -24,7 +31,10 @@ fn arguments_arrive_unchanged_in_both_eras_with_and_without_the_sandbox() {
 fn leading_and_trailing_white_space_survives() {
     let project = Project::allowing("git").with_repository();
     project.write("tracked.txt", "two");
-    assert_eq!(project.start().run("git status --short").text(), " M tracked.txt\n");
+    assert_eq!(
+        project.start().run("git status --short").text(),
+        " M tracked.txt\n"
+    );
 }
 
 #[test]
@@ -33,13 +43,27 @@ fn the_directory_starts_from_the_working_directory_or_else_the_workspace() {
     project.mkdir("src/deep");
     let workspace = project.workspace.clone();
     project = project.env("MCP_SHELL_WORKSPACE", &workspace);
-    for (start, base) in [(project.path("src"), project.path("src")), (project.home(), workspace)] {
+    for (start, base) in [
+        (project.path("src"), project.path("src")),
+        (project.home(), workspace),
+    ] {
         project.working_dir = start;
         let mut client = project.start();
         assert_eq!(client.run("pwd").ok().trim(), base.to_str().unwrap());
-        let relative = if base.ends_with("src") { "deep" } else { "src/deep" };
-        assert!(client.execute(json!({ "command": ["pwd"], "directory": relative })).ok().ends_with("/src/deep\n"));
-        client.execute(json!({ "command": ["pwd"], "directory": "absent" })).rejected(&["absent", "No such file"]);
+        let relative = if base.ends_with("src") {
+            "deep"
+        } else {
+            "src/deep"
+        };
+        assert!(
+            client
+                .execute(json!({ "command": ["pwd"], "directory": relative }))
+                .ok()
+                .ends_with("/src/deep\n")
+        );
+        client
+            .execute(json!({ "command": ["pwd"], "directory": "absent" }))
+            .rejected(&["absent", "No such file"]);
         client
             .execute(json!({ "command": ["pwd"], "directory": project.root }))
             .rejected(&["outside the sandbox", "sandbox.read"]);
@@ -50,7 +74,10 @@ fn the_directory_starts_from_the_working_directory_or_else_the_workspace() {
 fn stages_run_at_once_and_the_cap_applies_only_to_what_is_captured() {
     let (_project, mut client) = client("yes,head,seq,cat,wc");
     let reply = client.run("yes | head -1");
-    assert_eq!((reply.ok(), &reply["stageExitCodes"], reply.notes().as_str()), ("y\n", &json!([141, 0]), ""));
+    assert_eq!(
+        (reply.ok(), &reply["stageExitCodes"], reply.notes().as_str()),
+        ("y\n", &json!([141, 0]), "")
+    );
     assert_eq!(client.run("seq 1000000 | cat | wc -l").ok(), "1000000\n");
 }
 
@@ -60,7 +87,10 @@ fn the_last_stage_gives_the_exit_code_and_an_earlier_failure_gets_a_note() {
     project.write("f", "text\n");
     assert_eq!(client.run("grep absent f | wc -l").ok(), "0\n");
     let reply = client.run("cat f missing | tail -1");
-    assert_eq!((reply.ok(), &reply["stageExitCodes"]), ("text\n", &json!([1, 0])));
+    assert_eq!(
+        (reply.ok(), &reply["stageExitCodes"]),
+        ("text\n", &json!([1, 0]))
+    );
     assert_has(reply.text(), &["Stage 1", "cat", "No such file"]);
 }
 
@@ -68,7 +98,9 @@ fn the_last_stage_gives_the_exit_code_and_an_earlier_failure_gets_a_note() {
 fn nothing_starts_unless_every_stage_is_allowed() {
     let (project, mut client) = client("touch");
     for joint in ["|", "&&", "||"] {
-        client.run(&format!("touch made {joint} rm x")).rejected(&["Command not allowed: `rm`", "touch"]);
+        client
+            .run(&format!("touch made {joint} rm x"))
+            .rejected(&["Command not allowed: `rm`", "touch"]);
     }
     assert!(!project.has("made"));
 }
@@ -77,8 +109,14 @@ fn nothing_starts_unless_every_stage_is_allowed() {
 fn and_and_or_follow_the_exit_code() {
     let (_project, mut client) = client("true,false,echo");
     assert_eq!(client.run("true && echo a || echo b").ok(), "a\n");
-    assert_eq!(client.run("false && echo a || echo b && echo c").ok(), "b\nc\n");
-    assert_eq!(client.run("false && echo a").failed().text(), "Exit code 1.");
+    assert_eq!(
+        client.run("false && echo a || echo b && echo c").ok(),
+        "b\nc\n"
+    );
+    assert_eq!(
+        client.run("false && echo a").failed().text(),
+        "Exit code 1."
+    );
     for broken in ["| echo", "echo |", "echo && && echo", "echo >"] {
         client.run(broken).rejected(&[]);
     }
@@ -87,7 +125,8 @@ fn and_and_or_follow_the_exit_code() {
 #[test]
 fn stdin_feeds_the_first_stage_while_output_drains() {
     let (_project, mut client) = client("cat,head,tr");
-    let mut feed = |line: &str, stdin: &str| client.execute(json!({ "command": words(line), "stdin": stdin }));
+    let mut feed =
+        |line: &str, stdin: &str| client.execute(json!({ "command": words(line), "stdin": stdin }));
     assert_eq!(feed("cat | tr a-z A-Z", "abc").ok(), "ABC");
     let large = "0123456789".repeat(90_000);
     assert!(feed("cat", &large).ok() == large);
@@ -103,12 +142,18 @@ fn without_stdin_the_child_has_the_null_device() {
 
 #[test]
 fn output_from_before_a_timeout_comes_back_and_a_long_timeout_is_clamped() {
-    let project = Project::new().with_shell().env("MCP_SHELL_MAX_TIMEOUT_SECONDS", "1");
-    let reply = project
-        .start()
-        .execute(json!({ "command": ["sh", "-c", "trap '' TERM; echo early; sleep 600"], "timeout": 500 }));
+    let project = Project::new()
+        .with_shell()
+        .env("MCP_SHELL_MAX_TIMEOUT_SECONDS", "1");
+    let reply = project.start().execute(
+        json!({ "command": ["sh", "-c", "trap '' TERM; echo early; sleep 600"], "timeout": 500 }),
+    );
     assert_eq!(
-        (reply.field("outcome"), &reply["timedOut"], &reply["exitCode"]),
+        (
+            reply.field("outcome"),
+            &reply["timedOut"],
+            &reply["exitCode"]
+        ),
         ("timeout", &json!(true), &Value::Null)
     );
     assert!(reply.text().starts_with("The command timed out after 1s."));
@@ -127,29 +172,53 @@ fn a_signal_is_reported_apart_from_an_exit_code() {
 
 #[test]
 fn the_cap_kills_or_truncates_and_cuts_between_characters() {
-    let project = Project::allowing("yes,printf").with_shell().env("MCP_SHELL_OUTPUT_LIMIT_BYTES", "5");
+    let project = Project::allowing("yes,printf")
+        .with_shell()
+        .env("MCP_SHELL_OUTPUT_LIMIT_BYTES", "5");
     let mut client = project.start();
     assert_eq!(client.run(r"printf 'a\377b'").ok(), "a\u{fffd}b");
     let reply = client.run("yes éé€");
     assert_eq!(
-        (reply.field("outcome"), reply.field("stdout"), &reply["stdoutTruncated"]),
+        (
+            reply.field("outcome"),
+            reply.field("stdout"),
+            &reply["stdoutTruncated"]
+        ),
         ("output_cap", "éé", &json!(true))
     );
     assert_eq!(client.run("printf 12345").ok(), "12345");
-    let reply = project.set("limits.on_output_limit=truncate").start().sh("seq 100000; echo end >&2");
-    assert_eq!((reply.ok(), reply.field("stderr"), &reply["stdoutTruncated"]), ("1\n2\n3", "end\n", &json!(true)));
-    assert!(reply.text().starts_with("Exit code 0. stdout is truncated."));
+    let reply = project
+        .set("limits.on_output_limit=truncate")
+        .start()
+        .sh("seq 100000; echo end >&2");
+    assert_eq!(
+        (reply.ok(), reply.field("stderr"), &reply["stdoutTruncated"]),
+        ("1\n2\n3", "end\n", &json!(true))
+    );
+    assert!(
+        reply
+            .text()
+            .starts_with("Exit code 0. stdout is truncated.")
+    );
 }
 
 #[test]
 fn the_environment_holds_only_path_and_what_is_passed() {
-    let project = Project::allowing("printenv").env("KEPT", "yes").env("DROPPED", "no");
-    assert_eq!(project.start().run("printenv").ok(), "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin\n");
+    let project = Project::allowing("printenv")
+        .env("KEPT", "yes")
+        .env("DROPPED", "no");
+    assert_eq!(
+        project.start().run("printenv").ok(),
+        "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin\n"
+    );
     let project = project
         .env("MCP_SHELL_CHILD_ENV_ALLOWLIST", "KEPT, UNSET")
         .env("MCP_SHELL_SAFE_PATH", "/usr/bin")
         .set("env.set.CI='1'");
-    assert_eq!(project.start().run("printenv").ok(), "CI=1\nKEPT=yes\nPATH=/usr/bin\n");
+    assert_eq!(
+        project.start().run("printenv").ok(),
+        "CI=1\nKEPT=yes\nPATH=/usr/bin\n"
+    );
 }
 
 #[test]
@@ -157,26 +226,48 @@ fn a_program_that_is_not_on_the_path_gets_that_path_and_its_key() {
     let (_project, mut client) = client("missing-program");
     let reply = client.run("missing-program");
     assert_eq!(reply["outcome"], "process_error");
-    assert_has(reply.text(), &["failed to start", "/usr/local/bin:/usr/bin", "env.path", "MCP_SHELL_SAFE_PATH"]);
+    assert_has(
+        reply.text(),
+        &[
+            "failed to start",
+            "/usr/local/bin:/usr/bin",
+            "env.path",
+            "MCP_SHELL_SAFE_PATH",
+        ],
+    );
 }
 
 #[test]
 fn calls_past_the_concurrency_limit_wait_in_order() {
     let project = Project::new().with_shell().set("limits.concurrency=1");
     let mut client = project.start();
-    let script =
-        |n| json!({ "command": ["sh", "-c", format!("mkdir lock && echo {n} >> order && sleep 0.02 && rmdir lock")] });
-    let ids: Vec<_> = (0..6).map(|n| client.begin_call("shell_execute", script(n))).collect();
-    ids.into_iter().for_each(|id| assert_eq!(client.reply(id).ok(), ""));
+    let script = |n| json!({ "command": ["sh", "-c", format!("mkdir lock && echo {n} >> order && sleep 0.02 && rmdir lock")] });
+    let ids: Vec<_> = (0..6)
+        .map(|n| client.begin_call("shell_execute", script(n)))
+        .collect();
+    ids.into_iter()
+        .for_each(|id| assert_eq!(client.reply(id).ok(), ""));
     assert_eq!(project.read("order"), "0\n1\n2\n3\n4\n5\n");
 }
 
 #[test]
 fn oversized_calls_get_a_refusal_that_names_the_limit() {
     let (_project, mut client) = client("echo,true");
-    client.execute(json!({ "command": ["echo", "x".repeat(200_000)] })).rejected(&["128 KiB", "stdin"]);
-    client.execute(json!({ "command": ["echo", "a\0b"] })).rejected(&["NUL"]);
-    client.run(&["true"; 100].join(" && ")).rejected(&["at most 64"]);
-    let many: Vec<_> = ["echo"].into_iter().chain(std::iter::repeat_n("0123456789", 50_000)).collect();
-    assert_eq!(client.execute(json!({ "command": many })).ok().len(), 550_000);
+    client
+        .execute(json!({ "command": ["echo", "x".repeat(200_000)] }))
+        .rejected(&["128 KiB", "stdin"]);
+    client
+        .execute(json!({ "command": ["echo", "a\0b"] }))
+        .rejected(&["NUL"]);
+    client
+        .run(&["true"; 100].join(" && "))
+        .rejected(&["at most 64"]);
+    let many: Vec<_> = ["echo"]
+        .into_iter()
+        .chain(std::iter::repeat_n("0123456789", 50_000))
+        .collect();
+    assert_eq!(
+        client.execute(json!({ "command": many })).ok().len(),
+        550_000
+    );
 }

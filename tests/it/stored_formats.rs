@@ -10,16 +10,26 @@ fn stored(name: &str) -> String {
 
 #[test]
 fn a_version_1_policy_loads_and_gives_its_verdicts() {
-    let ran = Project::new().policy(&stored("v1/policy.toml")).cli("check");
-    assert!(ran.code == 0 && ran.stdout.contains("Examples that hold: 6"), "{ran:?}");
+    let ran = Project::new()
+        .policy(&stored("v1/policy.toml"))
+        .cli("check");
+    assert!(
+        ran.code == 0 && ran.stdout.contains("Examples that hold: 6"),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn a_version_1_trust_record_keeps_its_trust_and_its_hold() {
     let project = Project::new();
-    let name = hex::encode(sha2::Sha256::digest(project.path("policy.toml").to_str().unwrap()));
+    let name = hex::encode(sha2::Sha256::digest(
+        project.path("policy.toml").to_str().unwrap(),
+    ));
     project
-        .write(project.state().join(format!("trust/{name}.json")), stored("v1/trust.json"))
+        .write(
+            project.state().join(format!("trust/{name}.json")),
+            stored("v1/trust.json"),
+        )
         .write("policy.toml", "commands.allow = ['true', 'id']");
     let mut client = project.start();
     client.run("true").ok();
@@ -31,15 +41,25 @@ fn a_version_1_job_store_reads_back_whole() {
     let project = Project::allowing("true");
     project.mkdir(project.state());
     let script = stored("v1/jobs.sql").replace("WORKSPACE", project.workspace.to_str().unwrap());
-    rusqlite::Connection::open(project.state().join("jobs.sqlite")).unwrap().execute_batch(&script).unwrap();
+    rusqlite::Connection::open(project.state().join("jobs.sqlite"))
+        .unwrap()
+        .execute_batch(&script)
+        .unwrap();
     let mut client = project.start();
     let reply = client.job("wait", "finished");
     assert_eq!(
-        (reply.field("stdout"), reply.field("stderr"), &reply["stageExitCodes"]),
+        (
+            reply.field("stdout"),
+            reply.field("stderr"),
+            &reply["stageExitCodes"]
+        ),
         ("out\n", "err\n", &json!([0, 2]))
     );
     assert_eq!(
-        (reply.notes().as_str(), client.job("wait", "cut-short").field("outcome")),
+        (
+            reply.notes().as_str(),
+            client.job("wait", "cut-short").field("outcome")
+        ),
         ("an incident\na note", "process_error")
     );
     client.background("true");

@@ -7,18 +7,29 @@ pub fn with_tasks() -> Value {
 }
 
 fn project(options: &str) -> Project {
-    Project::new().args(&format!("--tool --name t --task-store-dir .tasks {options} --exec sh -c {{script}}"))
+    Project::new().args(&format!(
+        "--tool --name t --task-store-dir .tasks {options} --exec sh -c {{script}}"
+    ))
 }
 
 fn start(client: &mut Client, script: &str) -> Value {
-    let created =
-        client.request("tools/call", json!({ "name": "t", "arguments": { "script": script } }))["result"].clone();
-    assert_eq!((&created["resultType"], &created["status"]), (&json!("task"), &json!("working")), "{created}");
+    let created = client.request(
+        "tools/call",
+        json!({ "name": "t", "arguments": { "script": script } }),
+    )["result"]
+        .clone();
+    assert_eq!(
+        (&created["resultType"], &created["status"]),
+        (&json!("task"), &json!("working")),
+        "{created}"
+    );
     json!({ "taskId": created["taskId"] })
 }
 
 fn ended(client: &mut Client, task: &Value) -> Value {
-    eventually("the task has ended", || client.request("tasks/get", task.clone())["result"]["status"] != "working");
+    eventually("the task has ended", || {
+        client.request("tasks/get", task.clone())["result"]["status"] != "working"
+    });
     client.request("tasks/get", task.clone())["result"].clone()
 }
 
@@ -33,22 +44,37 @@ fn a_task_completes_with_the_plain_result_even_when_its_command_fails() {
         (&json!("completed"), &json!(25), &Value::Null)
     );
     let reply = Reply::new(state);
-    assert_eq!((reply.field("stdout"), &reply["exitCode"]), ("out\n", &json!(3)));
+    assert_eq!(
+        (reply.field("stdout"), &reply["exitCode"]),
+        ("out\n", &json!(3))
+    );
     assert_has(reply.field("stderr"), &["Permission denied"]);
     assert!(
         client
-            .request("tasks/update", json!({ "taskId": task["taskId"], "inputResponses": {} }))
+            .request(
+                "tasks/update",
+                json!({ "taskId": task["taskId"], "inputResponses": {} })
+            )
             .get("result")
             .is_some()
     );
-    assert_eq!(client.request("tasks/get", json!({ "taskId": "absent" }))["error"]["code"], -32602);
+    assert_eq!(
+        client.request("tasks/get", json!({ "taskId": "absent" }))["error"]["code"],
+        -32602
+    );
 }
 
 #[test]
 fn a_client_without_the_extension_or_in_the_older_era_gets_the_plain_result() {
     let project = project("");
     for (era, capabilities) in [(Era::Stateless, json!({})), (Era::Handshake, with_tasks())] {
-        assert_eq!(project.start_as(era, capabilities).call("t", json!({ "script": "echo plain" })).ok(), "plain\n");
+        assert_eq!(
+            project
+                .start_as(era, capabilities)
+                .call("t", json!({ "script": "echo plain" }))
+                .ok(),
+            "plain\n"
+        );
     }
     assert!(!project.has(".tasks"));
 }
@@ -59,9 +85,14 @@ fn a_task_holds_its_slot_until_it_is_cancelled() {
     let mut client = project.start_as(Era::Stateless, with_tasks());
     let task = start(&mut client, &format!("sleep {marker}"));
     eventually("it runs", || sleepers(&marker) == 1);
-    client.call("t", json!({ "script": "true" })).rejected(&["concurrency limit reached"]);
+    client
+        .call("t", json!({ "script": "true" }))
+        .rejected(&["concurrency limit reached"]);
     client.request("tasks/cancel", task.clone());
-    assert_eq!((&ended(&mut client, &task)["status"], sleepers(&marker)), (&json!("cancelled"), 0));
+    assert_eq!(
+        (&ended(&mut client, &task)["status"], sleepers(&marker)),
+        (&json!("cancelled"), 0)
+    );
     start(&mut client, "true");
 }
 
@@ -71,7 +102,12 @@ fn the_ttl_counts_from_the_end() {
     let mut client = project.start_as(Era::Stateless, with_tasks());
     let task = start(&mut client, "sleep 1.6");
     assert!(ended(&mut client, &task)["ttlMs"].as_u64().unwrap() >= 3100);
-    eventually("it has expired", || client.request("tasks/get", task.clone()).get("error").is_some());
+    eventually("it has expired", || {
+        client
+            .request("tasks/get", task.clone())
+            .get("error")
+            .is_some()
+    });
 }
 
 #[test]
@@ -90,6 +126,9 @@ fn tasks_outlive_their_server_and_one_that_was_cut_short_has_failed() {
         let mut client = project.start_as(Era::Stateless, with_tasks());
         assert_eq!(Reply::new(ended(&mut client, &finished)).ok(), "kept\n");
         let lost = ended(&mut client, &cut_short);
-        assert_eq!((&lost["status"], &lost["error"]["code"]), (&json!("failed"), &json!(-32603)));
+        assert_eq!(
+            (&lost["status"], &lost["error"]["code"]),
+            (&json!("failed"), &json!(-32603))
+        );
     }
 }

@@ -58,10 +58,18 @@ impl std::ops::Index<&str> for Reply {
 impl Reply {
     #[track_caller]
     pub fn new(response: Value) -> Self {
-        static SCHEMA: LazyLock<jsonschema::Validator> = LazyLock::new(|| super::schema_validator("result"));
+        static SCHEMA: LazyLock<jsonschema::Validator> =
+            LazyLock::new(|| super::schema_validator("result"));
         let reply = Self(response["result"].clone());
-        assert!(SCHEMA.is_valid(&reply.0["structuredContent"]), "not a result: {response}");
-        assert_eq!(reply.0["isError"], reply["exitCode"] != 0 && reply["outcome"] != "running", "{reply:?}");
+        assert!(
+            SCHEMA.is_valid(&reply.0["structuredContent"]),
+            "not a result: {response}"
+        );
+        assert_eq!(
+            reply.0["isError"],
+            reply["exitCode"] != 0 && reply["outcome"] != "running",
+            "{reply:?}"
+        );
         reply
     }
 
@@ -80,20 +88,33 @@ impl Reply {
     }
 
     pub fn notes(&self) -> String {
-        self["notes"].as_array().into_iter().flatten().map(|note| note.as_str().unwrap()).collect::<Vec<_>>().join("\n")
+        self["notes"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|note| note.as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// Asserts success, and returns stdout.
     #[track_caller]
     pub fn ok(&self) -> &str {
-        assert_eq!((self.field("outcome"), &self["exitCode"]), ("exited", &json!(0)), "{self:?}");
+        assert_eq!(
+            (self.field("outcome"), &self["exitCode"]),
+            ("exited", &json!(0)),
+            "{self:?}"
+        );
         self.field("stdout")
     }
 
     /// Asserts that the command ran and failed.
     #[track_caller]
     pub fn failed(&self) -> &Self {
-        assert!(self["outcome"] == "exited" && self["exitCode"] != 0, "{self:?}");
+        assert!(
+            self["outcome"] == "exited" && self["exitCode"] != 0,
+            "{self:?}"
+        );
         self
     }
 
@@ -106,7 +127,10 @@ impl Reply {
 
     #[track_caller]
     pub fn job(&self) -> String {
-        self["jobId"].as_str().unwrap_or_else(|| panic!("no job in {self:?}")).into()
+        self["jobId"]
+            .as_str()
+            .unwrap_or_else(|| panic!("no job in {self:?}"))
+            .into()
     }
 }
 
@@ -114,9 +138,16 @@ impl Client {
     /// Without a handshake.
     pub fn launch(mut command: Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let mut process =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap();
-        let (output, (sender, messages)) = (BufReader::new(process.stdout.take().unwrap()), mpsc::channel());
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(log.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        let (output, (sender, messages)) = (
+            BufReader::new(process.stdout.take().unwrap()),
+            mpsc::channel(),
+        );
         std::thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
                 let oversized = || json!({ "oversized": line.len() });
@@ -127,7 +158,15 @@ impl Client {
                 });
             }
         });
-        Self { input: process.stdin.take(), process, messages, unclaimed: VecDeque::new(), log, meta: None, next_id: 0 }
+        Self {
+            input: process.stdin.take(),
+            process,
+            messages,
+            unclaimed: VecDeque::new(),
+            log,
+            meta: None,
+            next_id: 0,
+        }
     }
 
     pub fn start(command: Command, era: Era, capabilities: Value) -> Self {
@@ -164,12 +203,17 @@ impl Client {
         for (key, value) in self.meta.iter().filter_map(Value::as_object).flatten() {
             params["_meta"][key] = value.clone();
         }
-        self.send(&json!({ "jsonrpc": "2.0", "id": self.next_id, "method": method, "params": params }));
+        self.send(
+            &json!({ "jsonrpc": "2.0", "id": self.next_id, "method": method, "params": params }),
+        );
         self.next_id
     }
 
     pub fn begin_call(&mut self, tool: &str, arguments: Value) -> u64 {
-        self.begin("tools/call", json!({ "name": tool, "arguments": arguments }))
+        self.begin(
+            "tools/call",
+            json!({ "name": tool, "arguments": arguments }),
+        )
     }
 
     pub fn cancel(&mut self, id: u64) {
@@ -185,7 +229,10 @@ impl Client {
             let Ok(message) = self.messages.recv_timeout(PATIENCE) else {
                 panic!("no message came. The log:\n{}", self.log())
             };
-            assert!(message["jsonrpc"] == "2.0", "not a message that clients take: {message}");
+            assert!(
+                message["jsonrpc"] == "2.0",
+                "not a message that clients take: {message}"
+            );
             if wanted(&message) {
                 return message;
             }
@@ -210,11 +257,17 @@ impl Client {
     }
 
     pub fn tools(&mut self) -> Vec<Value> {
-        self.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone()
+        self.request("tools/list", json!({}))["result"]["tools"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub fn tool_names(&mut self) -> Vec<String> {
-        self.tools().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+        self.tools()
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().into())
+            .collect()
     }
 
     #[track_caller]
@@ -251,7 +304,8 @@ impl Client {
 
     #[track_caller]
     pub fn background(&mut self, line: &str) -> String {
-        self.execute(json!({ "command": super::words(line), "background": true })).job()
+        self.execute(json!({ "command": super::words(line), "background": true }))
+            .job()
     }
 
     #[track_caller]
@@ -261,7 +315,9 @@ impl Client {
 
     #[track_caller]
     pub fn await_output(&mut self, id: &str, text: &str) {
-        eventually(&format!("the job printed {text:?}"), || self.job("read", id).field("stdout").contains(text));
+        eventually(&format!("the job printed {text:?}"), || {
+            self.job("read", id).field("stdout").contains(text)
+        });
     }
 
     pub fn log(&self) -> String {
@@ -270,13 +326,17 @@ impl Client {
 
     #[track_caller]
     pub fn await_log(&self, text: &str) {
-        eventually(&format!("the log says {text:?}"), || self.log().contains(text));
+        eventually(&format!("the log says {text:?}"), || {
+            self.log().contains(text)
+        });
     }
 
     /// Ends input, waits for the exit, and takes in the last messages.
     pub fn finish(&mut self) -> ExitStatus {
         self.input.take();
-        eventually("the server has exited", || self.process.try_wait().unwrap().is_some());
+        eventually("the server has exited", || {
+            self.process.try_wait().unwrap().is_some()
+        });
         self.unclaimed.extend(self.messages.iter());
         self.process.wait().unwrap()
     }
@@ -289,7 +349,10 @@ impl Client {
     /// Finishes, and returns the audit records on standard error.
     pub fn records(&mut self) -> Vec<Value> {
         self.finish();
-        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        self.log()
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
     }
 }
 

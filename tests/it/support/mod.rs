@@ -17,7 +17,10 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE / 3;
     while !holds() {
-        assert!(Instant::now() < deadline, "it never became true that {what}");
+        assert!(
+            Instant::now() < deadline,
+            "it never became true that {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -25,7 +28,11 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
     for part in parts {
-        assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+        assert!(
+            text.as_ref().contains(part),
+            "{part:?} is not in:\n{}",
+            text.as_ref()
+        );
     }
 }
 
@@ -35,29 +42,45 @@ pub fn marker() -> String {
 }
 
 pub fn processes() -> impl Iterator<Item = u32> {
-    std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// How many `sleep` processes have this marker.
 pub fn sleepers(marker: &str) -> usize {
     let wanted = format!("sleep\0{marker}\0");
     processes()
-        .filter(|pid| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|argv| argv == wanted.as_bytes()))
+        .filter(|pid| {
+            std::fs::read(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|argv| argv == wanted.as_bytes())
+        })
         .count()
 }
 
 /// A numeric field of /proc/PID/status.
 pub fn status_field(pid: u32, name: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
+    status.lines().find_map(|line| {
+        line.strip_prefix(name)?
+            .strip_prefix(':')?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
 }
 
 pub fn children_of(parent: u32) -> Vec<u32> {
-    processes().filter(|pid| status_field(*pid, "PPid") == Some(parent.into())).collect()
+    processes()
+        .filter(|pid| status_field(*pid, "PPid") == Some(parent.into()))
+        .collect()
 }
 
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
+        .unwrap();
 }
 
 pub fn words(line: &str) -> Vec<String> {
@@ -69,13 +92,18 @@ pub fn repository_file(path: &str) -> std::path::PathBuf {
 }
 
 pub fn schema_validator(name: &str) -> jsonschema::Validator {
-    let text = std::fs::read_to_string(repository_file(&format!("schemas/{name}.schema.json"))).unwrap();
+    let text =
+        std::fs::read_to_string(repository_file(&format!("schemas/{name}.schema.json"))).unwrap();
     jsonschema::validator_for(&serde_json::from_str(&text).unwrap()).unwrap()
 }
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases,
+        failure_persistence: None,
+        ..Config::default()
+    };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }

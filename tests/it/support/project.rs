@@ -1,6 +1,9 @@
 //! A workspace with a home folder beside it, and the ways to start the binary there.
 
-#![expect(clippy::disallowed_methods, reason = "tests start the binary and the host's tools")]
+#![expect(
+    clippy::disallowed_methods,
+    reason = "tests start the binary and the host's tools"
+)]
 
 use std::ffi::OsStr;
 use std::fs;
@@ -44,7 +47,11 @@ pub struct Ran {
 impl From<std::process::Output> for Ran {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -54,12 +61,26 @@ impl Project {
     }
 
     pub fn under(parent: &str, name: &str) -> Self {
-        let folder = tempfile::Builder::new().prefix("shellfence-test-").tempdir_in(parent).unwrap();
+        let folder = tempfile::Builder::new()
+            .prefix("shellfence-test-")
+            .tempdir_in(parent)
+            .unwrap();
         let root = folder.path().canonicalize().unwrap();
         let workspace = root.join(name);
-        [&workspace, &root.join("home")].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        [&workspace, &root.join("home")]
+            .iter()
+            .for_each(|folder| fs::create_dir(folder).unwrap());
         let (wrapper, env, arguments) = Default::default();
-        Self { _folder: folder, root, working_dir: workspace.clone(), workspace, user: None, wrapper, env, arguments }
+        Self {
+            _folder: folder,
+            root,
+            working_dir: workspace.clone(),
+            workspace,
+            user: None,
+            wrapper,
+            env,
+            arguments,
+        }
     }
 
     /// Run by an ordinary user, even when the tests are run by root.
@@ -69,16 +90,32 @@ impl Project {
             project.user = Some(NOBODY);
             // The build folder may be closed to other users. No descriptor for writing may be open when it runs.
             let copy = project.root.join("shellfence");
-            fs::hard_link(BINARY, &copy)
-                .unwrap_or_else(|_| assert!(Command::new("cp").arg(BINARY).arg(&copy).status().unwrap().success()));
-            [&project.root, &project.workspace, &project.home()].iter().for_each(|folder| project.own(folder));
+            fs::hard_link(BINARY, &copy).unwrap_or_else(|_| {
+                assert!(
+                    Command::new("cp")
+                        .arg(BINARY)
+                        .arg(&copy)
+                        .status()
+                        .unwrap()
+                        .success()
+                )
+            });
+            [&project.root, &project.workspace, &project.home()]
+                .iter()
+                .for_each(|folder| project.own(folder));
         }
         project
     }
 
     /// One as the user who runs the tests and, if that is root, one as an ordinary user.
     pub fn for_each_user() -> Vec<Self> {
-        [Some(Self::new()), rustix::process::geteuid().is_root().then(Self::ordinary)].into_iter().flatten().collect()
+        [
+            Some(Self::new()),
+            rustix::process::geteuid().is_root().then(Self::ordinary),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     pub fn allowing(programs: &str) -> Self {
@@ -91,7 +128,8 @@ impl Project {
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name.into(), value.as_ref().to_str().unwrap().into()));
+        self.env
+            .push((name.into(), value.as_ref().to_str().unwrap().into()));
         self
     }
 
@@ -101,7 +139,8 @@ impl Project {
     }
 
     pub fn set(mut self, assignment: &str) -> Self {
-        self.arguments.splice(..0, ["--set".into(), assignment.into()]);
+        self.arguments
+            .splice(..0, ["--set".into(), assignment.into()]);
         self
     }
 
@@ -114,14 +153,20 @@ impl Project {
     /// Starts the binary in new namespaces, after `script` has prepared them.
     pub fn after(mut self, unshare_flags: &str, script: &str, launcher: &str) -> Self {
         let script = format!("{script} && exec {launcher} \"$@\"");
-        self.wrapper = ["unshare", unshare_flags, "sh", "-c", &script, "sh"].map(String::from).into();
+        self.wrapper = ["unshare", unshare_flags, "sh", "-c", &script, "sh"]
+            .map(String::from)
+            .into();
         self
     }
 
     pub fn on(self, host: Host) -> Self {
         match host {
             Host::NoNamespaces(abi) => self
-                .after("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces", DROP_CAPABILITIES)
+                .after(
+                    "-Ur",
+                    "echo 0 > /proc/sys/user/max_user_namespaces",
+                    DROP_CAPABILITIES,
+                )
                 .env("MCP_SHELL_LANDLOCK_ABI", abi.to_string()),
             // With part of /proc covered, the kernel refuses to mount a new one.
             Host::LateRefusal => self.after("-Urm", "mount --bind /dev/null /proc/timer_list", ""),
@@ -146,8 +191,16 @@ impl Project {
 
     pub fn mkdir(&self, relative: impl AsRef<Path>) -> &Self {
         let path = self.path(relative);
-        for folder in path.ancestors().take_while(|folder| !folder.exists()).collect::<Vec<_>>().into_iter().rev() {
-            fs::create_dir(folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) }).unwrap();
+        for folder in path
+            .ancestors()
+            .take_while(|folder| !folder.exists())
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+        {
+            fs::create_dir(folder)
+                .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
+                .unwrap();
             self.own(folder);
         }
         self
@@ -190,7 +243,11 @@ impl Project {
 
     fn process(&self, argv: Vec<String>) -> Command {
         let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).current_dir(&self.working_dir).env_clear().stdin(Stdio::null());
+        command
+            .args(&argv[1..])
+            .current_dir(&self.working_dir)
+            .env_clear()
+            .stdin(Stdio::null());
         command
             .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin")
             .env("HOME", self.home())
@@ -202,14 +259,29 @@ impl Project {
     }
 
     pub fn binary(&self) -> String {
-        self.user.map_or(BINARY.into(), |_| self.root.join("shellfence").display().to_string())
+        self.user.map_or(BINARY.into(), |_| {
+            self.root.join("shellfence").display().to_string()
+        })
     }
 
     /// `leading` comes before the project's own arguments.
     pub fn command(&self, leading: &[String]) -> Command {
-        let (subcommand, argv) =
-            leading.split_at(leading.iter().position(|word| word == "--").unwrap_or(leading.len()));
-        self.process([&self.wrapper, &[self.binary()][..], subcommand, &self.arguments, argv].concat())
+        let (subcommand, argv) = leading.split_at(
+            leading
+                .iter()
+                .position(|word| word == "--")
+                .unwrap_or(leading.len()),
+        );
+        self.process(
+            [
+                &self.wrapper,
+                &[self.binary()][..],
+                subcommand,
+                &self.arguments,
+                argv,
+            ]
+            .concat(),
+        )
     }
 
     pub fn cli(&self, line: &str) -> Ran {
@@ -219,7 +291,11 @@ impl Project {
     /// Runs a script outside the sandbox, as the owner would.
     #[track_caller]
     pub fn on_host(&self, script: &str) -> String {
-        let ran = Ran::from(self.process(vec!["sh".into(), "-ec".into(), script.into()]).output().unwrap());
+        let ran = Ran::from(
+            self.process(vec!["sh".into(), "-ec".into(), script.into()])
+                .output()
+                .unwrap(),
+        );
         assert_eq!(ran.code, 0, "{script}: {ran:?}");
         ran.stdout
     }
@@ -229,7 +305,9 @@ impl Project {
             "../home/.gitconfig",
             "[user]\nname = Owner\nemail = owner@example.com\n[init]\ndefaultBranch = main\n",
         );
-        self.on_host("git init -q; echo one > tracked.txt; git add tracked.txt; git commit -qm first");
+        self.on_host(
+            "git init -q; echo one > tracked.txt; git add tracked.txt; git commit -qm first",
+        );
         self
     }
 
