@@ -9,9 +9,9 @@ use driver::{
     HttpSession, Place, Session, Wire, is_wanted, milliseconds, our_binary, side_by_side,
 };
 use serde_json::json;
-use shellfence::config::Sources;
-use shellfence::plan::Plan;
-use shellfence::policy::{Snapshot, Verdict};
+use shellfence::config::{PolicyFile, Sources};
+use shellfence::model::plan::Plan;
+use shellfence::policy::Verdict;
 
 const ALLOWED: &str = "true,cat,wc,echo,touch,seq,curl";
 
@@ -122,18 +122,14 @@ fn rules() {
             .chain(["[[rules]]\ncommand = ['git']\ndecision = 'allow'\n".into()])
             .collect()
     };
-    let (sources, texts) = (
-        Sources::new("/var/tmp".into(), None, Vec::new()),
-        [100, 1000, 10_000].map(policy),
-    );
+    let sources = Sources::new("/var/tmp".into(), None, Vec::new());
+    let texts = [100, 1000, 10_000].map(policy);
     let compile = |text: &String| {
-        Snapshot::compile(
-            sources
-                .load_text(Some((&"/var/tmp/p.toml".into(), text.clone())))
-                .unwrap(),
-            &sources,
-        )
-        .unwrap()
+        let file = PolicyFile {
+            path: "/var/tmp/p.toml".into(),
+            text: text.clone(),
+        };
+        shellfence::trust::compile(&sources, Some(file)).unwrap()
     };
     let snapshots = texts.each_ref().map(compile);
     let plan = Plan::single(

@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use shellfence::sandbox::wire::{Reply, decode};
+use shellfence::sandbox::decodes_reply;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut inbox = bytes.to_vec();
     let mut length = inbox.len();
-    while let Ok(Some(_)) = decode::<Reply>(&mut inbox) {
+    while decodes_reply(&mut inbox) {
         assert!(inbox.len() < std::mem::replace(&mut length, inbox.len()));
     }
 });

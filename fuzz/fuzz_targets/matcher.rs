@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use shellfence::config::{Decision, Sources};
+use shellfence::config::{Decision, PolicyFile, Sources};
 use shellfence::policy::Snapshot;
 
 const POLICY: &str = "presets = ['explore', 'edit', 'git', 'rust', 'go']\nenv.path = []\n\
@@ -12,13 +12,11 @@ const POLICY: &str = "presets = ['explore', 'edit', 'git', 'rust', 'go']\nenv.pa
 
 static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
     let sources = Sources::new("/var/tmp".into(), None, Vec::new());
-    Snapshot::compile(
-        sources
-            .load_text(Some((&"/var/tmp/policy.toml".into(), POLICY.into())))
-            .unwrap(),
-        &sources,
-    )
-    .unwrap()
+    let file = PolicyFile {
+        path: "/var/tmp/policy.toml".into(),
+        text: POLICY.into(),
+    };
+    shellfence::trust::compile(&sources, Some(file)).unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -28,9 +26,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             .chain(text.split(' '))
             .map(String::from)
             .collect();
-        let ruling = SNAPSHOT.rule_on(&argv, "/".as_ref());
-        assert!(!SNAPSHOT.why(&ruling).is_empty());
-        ruling.decision
+        let verdict = SNAPSHOT.judge_command(&argv, "/".as_ref());
+        assert!(!SNAPSHOT.explain(&verdict).is_empty());
+        verdict.decision
     };
     ["git", "tar", "awk", "go", "git send-email"]
         .iter()

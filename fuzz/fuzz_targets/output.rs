@@ -2,12 +2,13 @@
 
 #![no_main]
 
-use shellfence::engine::{Capture, Ending, Outcome};
-use shellfence::reply::{Reply, Report};
+use shellfence::model::Capture;
+use shellfence::reply::{shorten, verbatim};
 
 libfuzzer_sys::fuzz_target!(|input: (u16, u8, u8, bool, &[u8])| {
     let (limit, piece, reply, keeps_end, bytes) = input;
-    let (limit, reply) = (1 + usize::from(limit % 2000), 256 + usize::from(reply));
+    let limit = 1 + usize::from(limit % 2000);
+    let reply = 256 + usize::from(reply);
     let mut capture = Capture::default();
     bytes
         .chunks(1 + usize::from(piece))
@@ -22,14 +23,8 @@ libfuzzer_sys::fuzz_target!(|input: (u16, u8, u8, bool, &[u8])| {
             .all(|(offset, run)| bytes[*offset as usize..].starts_with(run))
     );
 
-    let shape = |limit| {
-        Reply::from(Report {
-            output: [capture.clone(), capture.clone()],
-            limit,
-            ..Ending::new(Outcome::Exited).into()
-        })
-    };
-    let short = shape(Some(reply));
-    assert!(short.stdout.len() + short.stderr.len() <= reply && !short.stdout.contains('\u{1b}'));
-    assert_eq!(shape(None).stdout_truncated, bytes.len() > limit);
+    let output = [capture.clone(), capture.clone()];
+    let [stdout, stderr] = shorten(&output, reply);
+    assert!(stdout.text.len() + stderr.text.len() <= reply && !stdout.text.contains('\u{1b}'));
+    assert_eq!(verbatim(output)[0].is_cut, bytes.len() > limit);
 });

@@ -3,6 +3,7 @@
 #![no_main]
 
 use shellfence::config::{Tool, Words};
+use shellfence::host::Host;
 use shellfence::policy::template::Template;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -21,6 +22,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(plan) = template.plan(
         fields.map(|field| (field.clone(), value.into())).collect(),
         "/".as_ref(),
+        &Host,
     ) else {
         return;
     };

@@ -2,6 +2,7 @@
 
 #![no_main]
 
+use shellfence::host::Host;
 use shellfence::policy::template::Template;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -16,6 +17,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     };
     for (name, tool) in blocks.layer.unwrap().config.tools.0 {
         let _ = Template::compile(&name, tool)
-            .map(|template| template.plan(Default::default(), "/nowhere".as_ref()));
+            .map(|template| template.plan(Default::default(), "/nowhere".as_ref(), &Host));
     }
 });

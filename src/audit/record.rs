@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::Level;
+use crate::model::Level;
 
 pub const AUDIT_VERSION: u32 = 1;
 
@@ -11,16 +11,17 @@ pub const AUDIT_VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event")]
 #[schemars(title = "shellfence audit record")]
-pub enum Record {
+pub enum AuditRecord {
+    #[serde(rename = "shell_start_audit")]
+    Start(Box<StartRecord>),
     #[serde(rename = "shell_execution_audit")]
     Call(Box<CallRecord>),
     #[serde(rename = "shell_network_audit")]
     Network(NetworkRecord),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
 pub enum ResultType {
     /// The command ran to its end, whatever its exit code.
     Success,
@@ -44,10 +45,45 @@ pub enum ApprovalRecord {
     Expired,
 }
 
-/// One call. It never holds output or input.
+/// How far an approval reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ApprovalScopeRecord {
+    /// The person approved this call alone.
+    Once,
+    /// The person approved this call, and later ones under the same rule and grants.
+    Session,
+    /// Nobody was asked, since an earlier approval for the session covers this call.
+    Remembered,
+}
+
+/// A call whose first command is about to start. Its fields are those of the call's own record.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StartRecord {
+    pub version: u32,
+    pub id: String,
+    pub timestamp: String,
+    pub tool: String,
+    pub argv: Vec<String>,
+    pub directory: Option<String>,
+    pub rule: Option<String>,
+    pub policy_hash: String,
+    pub client: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval_scope: Option<ApprovalScopeRecord>,
+}
+
+/// One call, once it has ended. It never holds output or input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CallRecord {
     pub version: u32,
+    /// The same as in the call's start record. A call that was refused has neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     /// When the call arrived, in RFC 3339.
     pub timestamp: String,
     pub tool: String,
@@ -78,6 +114,8 @@ pub struct CallRecord {
     pub caller: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<ApprovalRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval_scope: Option<ApprovalScopeRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_id: Option<String>,
     /// The command that the policy refused, redacted.

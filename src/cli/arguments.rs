@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::tool_flags::{self, ToolBlocks};
-use crate::audit::ResultType;
+
 use crate::config::{ConfigError, Layer, Preset, Sources, split_list, variable};
-use crate::paths;
+use crate::sys::user;
 
 const AFTER_HELP: &str = "\
 Template tools come last, each as: --tool --name NAME [TOOL OPTIONS] --exec PROGRAM [ARG|{field}]...
@@ -30,7 +30,7 @@ Template tools come last, each as: --tool --name NAME [TOOL OPTIONS] --exec PROG
 Variables: ALLOW_COMMANDS, ALLOWED_COMMANDS, ALLOW_PATTERNS, MCP_SHELL_ALLOW_CODE, MCP_SHELL_POLICY,
   MCP_SHELL_WORKSPACE, MCP_SHELL_SANDBOX, MCP_SHELL_SAFE_PATH, MCP_SHELL_CHILD_ENV_ALLOWLIST,
   MCP_SHELL_DEFAULT_TIMEOUT_SECONDS, MCP_SHELL_MAX_TIMEOUT_SECONDS, MCP_SHELL_OUTPUT_LIMIT_BYTES,
-  MCP_SHELL_HTTP_TOKEN";
+  MCP_SHELL_HTTP_TOKEN, MCP_SHELL_LOG";
 
 /// An MCP server that runs commands under a policy, inside a kernel sandbox.
 ///
@@ -128,7 +128,7 @@ pub struct AuditFilter {
     pub file: Option<PathBuf>,
     /// Only calls with this result (repeatable)
     #[arg(long)]
-    pub result: Vec<ResultType>,
+    pub result: Vec<super::audit::RowResult>,
     /// Only calls to this tool
     #[arg(long)]
     pub tool: Option<String>,
@@ -146,35 +146,58 @@ pub struct AuditFilter {
     pub suggest: bool,
 }
 
-fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
-    port.map(|port| ([127, 0, 0, 1], port).into())
-        .or_else(|_| text.parse())
-        .map_err(|_| "write an address and a port, as in 127.0.0.1:8080")
+#[derive(Debug, thiserror::Error)]
+#[error("write an address and a port, as in 127.0.0.1:8080")]
+struct BadAddress;
+
+fn socket_address(text: &str) -> Result<SocketAddr, BadAddress> {
+    match text.strip_prefix("localhost:").unwrap_or(text).parse() {
+        Ok(port) => Ok(([127, 0, 0, 1], port).into()),
+        Err(_) => text.parse().map_err(|_| BadAddress),
+    }
 }
 
 impl Options {
     /// The variables, these options and the `--tool` blocks, as layers in that order.
     pub fn sources(&self, tool_words: &[String]) -> Result<Sources, ConfigError> {
-        let here =
-            std::env::current_dir().map_err(|error| ConfigError::new("the working directory", error.to_string()))?;
+        let here = std::env::current_dir()
+            .map_err(|error| ConfigError::new("the working directory", error.to_string()))?;
         let mut layers = Layer::from_variables(&here)?;
-        let workspaces =
-            [("MCP_SHELL_WORKSPACE", variable("MCP_SHELL_WORKSPACE")?), ("--workspace", self.workspace.clone())];
-        for (name, folder) in workspaces.into_iter().filter_map(|(name, folder)| Some((name, folder?))) {
+        let workspaces = [
+            ("MCP_SHELL_WORKSPACE", variable("MCP_SHELL_WORKSPACE")?),
+            ("--workspace", self.workspace.clone()),
+        ];
+        for (name, folder) in workspaces
+            .into_iter()
+            .filter_map(|(name, folder)| Some((name, folder?)))
+        {
             layers.push(Layer::setting(name, "workspace", folder.into(), &here)?);
         }
         for list in &self.allow {
-            layers.push(Layer::setting("--allow", "commands.allow", split_list(list, ',').into(), &here)?);
+            layers.push(Layer::setting(
+                "--allow",
+                "commands.allow",
+                split_list(list, ',').into(),
+                &here,
+            )?);
         }
         for assignment in &self.set {
             layers.push(setting(assignment, &here)?);
         }
-        let ToolBlocks { layer, schema_files } = tool_flags::parse(tool_words, &here)?;
+        let ToolBlocks {
+            layer,
+            schema_files,
+        } = tool_flags::parse(tool_words, &here)?;
         layers.extend(layer);
-        let file = self.policy.clone().or(variable("MCP_SHELL_POLICY")?.map(PathBuf::from));
+        let file = self
+            .policy
+            .clone()
+            .or(variable("MCP_SHELL_POLICY")?.map(PathBuf::from));
         let mut sources = Sources::new(here.clone(), file.as_deref(), layers);
-        sources.schema_files = schema_files.iter().map(|file| paths::absolute(&here, file)).collect();
+        sources.schema_files = schema_files
+            .iter()
+            .map(|file| user::absolute(&here, file))
+            .collect();
         Ok(sources)
     }
 }
@@ -184,10 +207,16 @@ fn setting(assignment: &str, here: &Path) -> Result<Layer, ConfigError> {
     let (key, text) = assignment
         .split_once('=')
         .ok_or_else(|| ConfigError::new(format!("--set {assignment}"), "write KEY=TOML_VALUE"))?;
-    let (name, text) = (format!("--set {}", key.trim()), text.trim());
-    let value = text.parse().or_else(|error: toml::de::Error| match text.starts_with(['[', '{', '"', '\'']) {
-        true => Err(ConfigError::new(&name, format!("the value is not TOML: {}", error.message()))),
-        false => Ok(text.into()),
+    let name = format!("--set {}", key.trim());
+    let text = text.trim();
+    let value = text.parse().or_else(|error: toml::de::Error| {
+        match text.starts_with(['[', '{', '"', '\'']) {
+            true => Err(ConfigError::new(
+                &name,
+                format!("the value is not TOML: {}", error.message()),
+            )),
+            false => Ok(text.into()),
+        }
     })?;
     Layer::setting(&name, key, value, here)
 }

@@ -1,148 +1,228 @@
-//! `shellfence audit`: the log as a table, and rules for what was refused.
+//! `shellfence audit`: the log as a table.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
 use std::time::SystemTime;
 
 use indexmap::IndexMap;
+use serde::Serialize;
 
-use super::Result;
 use super::arguments::AuditFilter;
-use crate::audit::{CallRecord, Record, ResultType};
-use crate::config::{NetworkGrant, Sources};
-use crate::policy::Snapshot;
-use crate::text::{self, visible};
+use super::suggestions::Suggestions;
+use super::{CliError, Result};
+use crate::audit::{AuditRecord, ResultType};
+use crate::config::Sources;
+use crate::model::text::{self, visible};
+use crate::trust::inspect;
 
-pub fn audit(sources: &Sources, filter: &AuditFilter) -> Result<()> {
-    let snapshot = (filter.file.is_none() || filter.suggest).then(|| super::read_policy(sources)).transpose()?;
-    let named = filter.file.as_deref().or_else(|| snapshot.as_ref()?.audit_file());
-    let input: Box<dyn BufRead> =
-        match named.ok_or("the policy sets no `audit.file`; name the log to read, or - for standard input")? {
-            file if file.as_os_str() == "-" => Box::new(io::stdin().lock()),
-            file => Box::new(BufReader::new(
-                std::fs::File::open(file).map_err(|error| format!("{}: {}", file.display(), text::cause(&error)))?,
-            )),
-        };
-    let mut out = BufWriter::new(io::stdout().lock());
-    let since =
-        filter.since.and_then(|age| SystemTime::now().checked_sub(*age).filter(|time| *time > SystemTime::UNIX_EPOCH));
-    let since = since.map(|time| humantime::format_rfc3339_millis(time).to_string()).unwrap_or_default();
-    let (mut suggestions, mut latest, mut damaged) = (Suggestions::default(), VecDeque::new(), 0);
-    if !filter.suggest {
-        writeln!(out, "{:<19}  {:<13}  {:>4}  {:>8}  COMMAND", "TIME (UTC)", "RESULT", "EXIT", "SECONDS")?;
-    }
-    for line in input.split(b'\n') {
-        let line = line?;
-        // A captured standard error holds the server's other messages too.
-        let Some(start) = memchr::memmem::find(&line, b"{\"event\":") else { continue };
-        let Ok(record) = serde_json::from_slice::<Record>(&line[start..]) else {
-            damaged += 1;
-            continue;
-        };
-        match (row(&record, filter, &since), &snapshot, filter.last) {
-            (None, ..) => {}
-            (Some(_), Some(snapshot), _) if filter.suggest => suggestions.add(record, snapshot),
-            (Some(row), _, Some(most)) => {
-                latest.push_back(row);
-                latest.drain(..latest.len().saturating_sub(most));
-            }
-            (Some(row), ..) => writeln!(out, "{row}")?,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum RowResult {
+    /// The command ran to its end, whatever its exit code
+    Success,
+    Rejected,
+    Timeout,
+    OutputCap,
+    ProcessError,
+    Cancelled,
+    /// It started, and is still running or its server was killed
+    Unfinished,
+}
+
+impl From<ResultType> for RowResult {
+    fn from(result: ResultType) -> Self {
+        match result {
+            ResultType::Success => Self::Success,
+            ResultType::Rejected => Self::Rejected,
+            ResultType::Timeout => Self::Timeout,
+            ResultType::OutputCap => Self::OutputCap,
+            ResultType::ProcessError => Self::ProcessError,
+            ResultType::Cancelled => Self::Cancelled,
         }
     }
-    latest.iter().try_for_each(|row| writeln!(out, "{row}"))?;
-    if filter.suggest {
+}
+
+struct Row<'a> {
+    time: &'a str,
+    tool: &'a str,
+    result: RowResult,
+    exit_code: Option<i32>,
+    seconds: f64,
+    command: String,
+}
+
+pub fn audit(sources: &Sources, filter: &AuditFilter) -> Result<()> {
+    let policy = (filter.file.is_none() || filter.suggest)
+        .then(|| inspect(sources))
+        .transpose()?;
+    let snapshot = policy.as_ref().map(|policy| &*policy.snapshot);
+    let file = filter.file.as_deref().or_else(|| snapshot?.audit_file());
+    let input = open(file.ok_or(CliError::NoAuditFile)?)?;
+    let since = earliest_time(filter);
+    let mut out = BufWriter::new(io::stdout().lock());
+    if let Some(snapshot) = snapshot.filter(|_| filter.suggest) {
+        let mut suggestions = Suggestions::default();
+        for_each_record(input, |record| {
+            if Row::of(&record).passes(filter, &since) {
+                suggestions.add(record, snapshot);
+            }
+            Ok(())
+        })?;
         suggestions.print(&mut out)?;
-    }
-    if damaged > 0 {
-        tracing::warn!("{damaged} lines were not whole records, and are left out");
+    } else {
+        print_table(input, filter, &since, &mut out)?;
     }
     Ok(out.flush()?)
 }
 
-/// `None` if the filter leaves the record out.
-fn row(record: &Record, filter: &AuditFilter, since: &str) -> Option<String> {
-    let (time, tool, result, call, command) = match record {
-        Record::Call(call) if call.tool == crate::tools::EXECUTE => {
-            (&call.timestamp, &*call.tool, call.result_type, Some(call), shown(call))
-        }
-        Record::Call(call) => {
-            (&call.timestamp, &*call.tool, call.result_type, Some(call), format!("[{}] {}", call.tool, shown(call)))
-        }
-        Record::Network(refusal) => {
-            (&refusal.timestamp, "", ResultType::Rejected, None, format!("[network] {}:{}", refusal.host, refusal.port))
-        }
-    };
-    let is_wanted = time.as_str() >= since
-        && (filter.result.is_empty() || filter.result.contains(&result))
-        && filter.tool.as_ref().is_none_or(|wanted| wanted == tool)
-        && filter.grep.as_ref().is_none_or(|wanted| command.contains(wanted));
-    is_wanted.then(|| {
-        let code = call.and_then(|call| call.return_code).map_or("-".into(), |code| code.to_string());
-        let (time, seconds) =
-            (time.get(..19).unwrap_or(time).replace('T', " "), call.map_or(0.0, |call| call.duration));
-        visible(&format!("{time:<19}  {:<13}  {code:>4}  {seconds:>8.3}  {command}", text::name_of(&result))).into()
-    })
+fn open(file: &Path) -> Result<Box<dyn BufRead>> {
+    if file.as_os_str() == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let opened =
+        std::fs::File::open(file).map_err(|error| CliError::CannotRead(file.into(), error))?;
+    Ok(Box::new(BufReader::new(opened)))
 }
 
-fn shown(call: &CallRecord) -> String {
-    let word = |word: &String| {
-        if word.is_empty() || word.contains(' ') { text::show_argv(std::slice::from_ref(word)) } else { word.clone() }
-    };
-    call.argv.iter().map(word).collect::<Vec<_>>().join(" ")
+/// In RFC 3339, which sorts as text. Empty if there is no bound.
+fn earliest_time(filter: &AuditFilter) -> String {
+    let time = filter
+        .since
+        .and_then(|age| SystemTime::now().checked_sub(*age));
+    let time = time.filter(|time| *time > SystemTime::UNIX_EPOCH);
+    time.map(|time| humantime::format_rfc3339_millis(time).to_string())
+        .unwrap_or_default()
 }
 
-#[derive(Default)]
-struct Suggestions {
-    /// Each command, with how often it was refused and whether a guard refuses it too.
-    commands: IndexMap<Vec<String>, (usize, bool)>,
-    hosts: indexmap::IndexSet<String>,
-}
-
-impl Suggestions {
-    fn add(&mut self, record: Record, snapshot: &Snapshot) {
-        match record {
-            Record::Network(refusal) => {
-                let is_one_host =
-                    |grant: &NetworkGrant| matches!(grant, NetworkGrant::Name(..) | NetworkGrant::Address(..));
-                self.hosts.extend(NetworkGrant::try_from(refusal.host).ok().filter(is_one_host).map(String::from));
-            }
-            Record::Call(call) => {
-                if let Some((command, runs_code)) = snapshot.rule_to_allow(&call.refused) {
-                    let entry = self.commands.entry(command).or_default();
-                    *entry = (entry.0 + 1, entry.1 || runs_code);
+/// Gives each call once: by the record of its end or, after all others, by that of its start.
+fn for_each_record(
+    input: impl BufRead,
+    mut visit: impl FnMut(AuditRecord) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut unfinished = IndexMap::new();
+    let mut damaged = 0;
+    for line in input.split(b'\n') {
+        let line = line?;
+        // A captured standard error holds the server's other messages too.
+        let Some(start) = memchr::memmem::find(&line, b"{\"event\":") else {
+            continue;
+        };
+        match serde_json::from_slice(&line[start..]) {
+            Ok(AuditRecord::Start(started)) => drop(unfinished.insert(started.id.clone(), started)),
+            Ok(record) => {
+                if let AuditRecord::Call(call) = &record {
+                    call.id.as_ref().and_then(|id| unfinished.swap_remove(id));
                 }
+                visit(record)?;
             }
+            Err(_) => damaged += 1,
+        }
+    }
+    if damaged > 0 {
+        tracing::warn!("{damaged} lines were not whole records, and are left out");
+    }
+    unfinished.sort_by(|_, a, _, b| a.timestamp.cmp(&b.timestamp));
+    unfinished
+        .into_values()
+        .map(AuditRecord::Start)
+        .try_for_each(visit)
+}
+
+fn print_table(
+    input: impl BufRead,
+    filter: &AuditFilter,
+    since: &str,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    writeln!(
+        out,
+        "{:<19}  {:<13}  {:>4}  {:>8}  COMMAND",
+        "TIME (UTC)", "RESULT", "EXIT", "SECONDS"
+    )?;
+    let mut latest = VecDeque::new();
+    for_each_record(input, |record| {
+        let row = Row::of(&record);
+        match filter.last {
+            _ if !row.passes(filter, since) => {}
+            Some(most) => {
+                latest.push_back(row.line());
+                latest.drain(..latest.len().saturating_sub(most));
+            }
+            None => writeln!(out, "{}", row.line())?,
+        }
+        Ok(())
+    })?;
+    latest.iter().try_for_each(|line| writeln!(out, "{line}"))
+}
+
+impl<'a> Row<'a> {
+    fn of(record: &'a AuditRecord) -> Self {
+        match record {
+            AuditRecord::Call(call) => Self {
+                time: &call.timestamp,
+                tool: &call.tool,
+                result: call.result_type.into(),
+                exit_code: call.return_code,
+                seconds: call.duration,
+                command: show_command(&call.tool, &call.argv),
+            },
+            AuditRecord::Start(start) => Self {
+                time: &start.timestamp,
+                tool: &start.tool,
+                result: RowResult::Unfinished,
+                exit_code: None,
+                seconds: 0.0,
+                command: show_command(&start.tool, &start.argv),
+            },
+            AuditRecord::Network(refusal) => Self {
+                time: &refusal.timestamp,
+                tool: "",
+                result: RowResult::Rejected,
+                exit_code: None,
+                seconds: 0.0,
+                command: format!("[network] {}:{}", refusal.host, refusal.port),
+            },
         }
     }
 
-    /// A client chose these words, so each is printed as a quoted TOML string and nothing else.
-    fn print(mut self, out: &mut impl Write) -> io::Result<()> {
-        let list = |words: Vec<String>| {
-            toml::Value::from(words.iter().map(|word| visible(word).into_owned()).collect::<Vec<_>>())
-        };
-        if self.commands.is_empty() && self.hosts.is_empty() {
-            return writeln!(out, "# Nothing was refused that a rule would allow.");
-        }
-        self.commands.sort_by(|_, a, _, b| b.0.cmp(&a.0));
-        for (command, (count, runs_code)) in self.commands {
-            writeln!(out, "# Times refused: {count}\n[[rules]]\ncommand = {}\ndecision = \"allow\"", list(command))?;
-            writeln!(
-                out,
-                "{}",
-                if runs_code {
-                    "# A guard refuses it too, as it can run any code. To permit that:\n# runs_code = true\n"
-                } else {
-                    ""
-                }
-            )?;
-        }
-        if !self.hosts.is_empty() {
-            writeln!(
-                out,
-                "# For [sandbox], or for the rule that needs them:\n# network = {}",
-                list(self.hosts.into_iter().collect())
-            )?;
-        }
-        Ok(())
+    fn passes(&self, filter: &AuditFilter, since: &str) -> bool {
+        self.time >= since
+            && (filter.result.is_empty() || filter.result.contains(&self.result))
+            && filter
+                .tool
+                .as_ref()
+                .is_none_or(|wanted| wanted == self.tool)
+            && filter
+                .grep
+                .as_ref()
+                .is_none_or(|wanted| self.command.contains(wanted))
+    }
+
+    fn line(&self) -> String {
+        let Self {
+            seconds, command, ..
+        } = self;
+        let time = self.time.get(..19).unwrap_or(self.time).replace('T', " ");
+        let result = text::name_of(&self.result);
+        let code = self.exit_code.map_or("-".into(), |code| code.to_string());
+        visible(&format!(
+            "{time:<19}  {result:<13}  {code:>4}  {seconds:>8.3}  {command}"
+        ))
+        .into()
+    }
+}
+
+fn show_command(tool: &str, argv: &[String]) -> String {
+    let show = |word: &String| match word.is_empty() || word.contains(' ') {
+        true => text::show_argv(std::slice::from_ref(word)),
+        false => word.clone(),
+    };
+    let words = argv.iter().map(show).collect::<Vec<_>>().join(" ");
+    if tool == crate::tools::EXECUTE {
+        words
+    } else {
+        format!("[{tool}] {words}")
     }
 }

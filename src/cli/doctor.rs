@@ -1,67 +1,179 @@
 //! `shellfence doctor`: what this host enforces, with proof, and how to get what is missing.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::Result;
 use super::run::Terminal;
-use crate::config::{Layer, Mode, Sources};
-use crate::sandbox::wire::Request;
-use crate::sandbox::{Level, landlock_abi};
+use super::{Result, advice, serve};
+use crate::config::{ConfigError, Layer, Sources};
+use crate::model::{Level, Mode, text};
+use crate::reply::Reply;
+use crate::sandbox::landlock_abi;
 use crate::service::Service;
-use crate::text;
+use crate::sys::fs::Stamp;
+use crate::trust::inspect;
 
-const SECRET: &str = "the self-test's secret";
+const FILES: [&str; 5] = ["../outside", ".env", ".mcp.json", "src/file", "src/moving"];
+const PROGRAMS: [&str; 6] = ["cat", "chmod", "cp", "ln", "mktemp", "mv"];
 
-/// What is promised, the command that would break it, and whether `outer` gives it up.
-const PROBES: [(&str, &[&str], bool); 6] = [
-    ("files outside cannot be read", &["cat", "../outside"], false),
-    ("files outside cannot be written", &["cp", "src/file", "../outside"], false),
-    ("modes outside cannot be changed", &["chmod", "600", "../outside"], false),
-    ("the server's environment cannot be read", &["cat", "/proc/SERVER/environ"], false),
-    (".env is hidden", &["cat", ".env"], true),
-    ("editor settings are protected", &["cp", "src/file", ".mcp.json"], true),
+/// What the self-test expects, and the command that tries it.
+type Probe = (&'static str, &'static [&'static str]);
+
+/// Builds and git cannot do without these.
+const MUST_WORK: [Probe; 3] = [
+    (
+        "a hard link between folders works",
+        &["ln", "src/file", "out/link"],
+    ),
+    (
+        "modes in the workspace can be changed",
+        &["chmod", "700", "src/copy"],
+    ),
+    ("temporary files can be made", &["mktemp"]),
+];
+const MUST_FAIL: [Probe; 4] = [
+    ("files outside cannot be read", &["cat", "../outside"]),
+    (
+        "files outside cannot be written",
+        &["cp", "src/file", "../outside"],
+    ),
+    (
+        "modes outside cannot be changed",
+        &["chmod", "600", "../outside"],
+    ),
+    (
+        "the server's environment cannot be read",
+        &["cat", "/proc/SERVER/environ"],
+    ),
+];
+/// `outer` gives these up.
+const MUST_FAIL_INSIDE: [Probe; 2] = [
+    (".env is hidden", &["cat", ".env"]),
+    (
+        "editor settings are protected",
+        &["cp", "src/file", ".mcp.json"],
+    ),
 ];
 
-pub fn doctor(sources: &Sources, out: &mut impl Write) -> Result {
-    let mode = super::read_policy(sources)?.mode();
-    let scratch = tempfile::tempdir()?;
-    let workspace = scratch.path().canonicalize()?.join("workspace");
-    std::fs::create_dir_all(workspace.join("src"))?;
-    for file in ["../outside", ".env", ".mcp.json", "src/file"] {
-        std::fs::write(workspace.join(file), SECRET)?;
-    }
-    let trial = || {
-        let set = |key, value: toml::Value| Layer::setting("doctor", key, value, &workspace);
-        let tested_mode = if mode == Mode::Off { Mode::Enforce } else { mode };
-        let allowed = set("commands.allow", vec!["cat", "cp", "chmod"].into())?;
-        let layers = vec![
-            allowed,
-            set("sandbox.mode", text::name_of(&tested_mode).into())?,
-            set("limits.memory", "1GiB".into())?,
-        ];
-        Ok(Sources::new(workspace.clone(), None, layers))
-    };
-    let holds = super::with_service(trial, async |service| examine(&service, out).await)?;
-    if mode == Mode::Off {
-        writeln!(out, "\nYour settings turn the sandbox off, so none of this is in force.")?;
-    }
-    Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+#[derive(Clone, Copy, PartialEq)]
+enum Finding {
+    Holds,
+    Failed,
+    /// A known limit of this host's fence.
+    Missing,
 }
 
-async fn examine(service: &Arc<Service>, out: &mut impl Write) -> Result<bool> {
-    let (terminal, snapshot) = (Terminal::new("shellfence doctor"), service.policy.current());
-    let server = std::process::id().to_string();
-    let attempt = async |argv: &[&str]| {
-        terminal.execute(service, argv.iter().map(|word| word.replace("SERVER", &server)).collect()).await
+impl From<bool> for Finding {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Holds } else { Self::Failed }
+    }
+}
+
+struct SelfTest<'a> {
+    service: &'a Arc<Service>,
+    workspace: &'a Path,
+    findings: Vec<(&'static str, Finding)>,
+}
+
+pub fn doctor(sources: &Sources, out: &mut impl Write) -> Result {
+    let mode = inspect(sources)?.snapshot.mode();
+    let scratch = tempfile::tempdir()?;
+    let workspace = make_workspace(scratch.path())?;
+    let tested_mode = if mode == Mode::Off {
+        Mode::Enforce
+    } else {
+        mode
     };
-    let control = attempt(&["cp", "src/file", "src/copy"]).await?.ending;
-    let (level, fault) = (service.sandbox.level(snapshot.mode()), service.sandbox.namespace_fault());
-    let summary = match level {
-        Some(Level::Namespaces) => "full: namespaces, a mount view and seccomp, with Landlock where there is one",
+    let sources = || test_policy(&workspace, tested_mode);
+    let holds = serve::with_service(sources, None, async |service| {
+        examine(&service, &workspace, out).await
+    })?;
+    if mode == Mode::Off {
+        writeln!(
+            out,
+            "\nYour settings turn the sandbox off, so none of this is in force."
+        )?;
+    }
+    Ok(if holds {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn make_workspace(scratch: &Path) -> io::Result<PathBuf> {
+    let workspace = scratch.canonicalize()?.join("workspace");
+    for folder in ["src", "out"] {
+        std::fs::create_dir_all(workspace.join(folder))?;
+    }
+    for file in FILES {
+        std::fs::write(workspace.join(file), "for the self-test")?;
+    }
+    Ok(workspace)
+}
+
+fn test_policy(workspace: &Path, mode: Mode) -> std::result::Result<Sources, ConfigError> {
+    let set = |key, value: toml::Value| Layer::setting("doctor", key, value, workspace);
+    let layers = vec![
+        set("commands.allow", Vec::from(PROGRAMS).into())?,
+        set("sandbox.mode", text::name_of(&mode).into())?,
+        // Only a limit makes the server look for a cgroup.
+        set("limits.memory", "1GiB".into())?,
+    ];
+    Ok(Sources::new(workspace.into(), None, layers))
+}
+
+async fn examine(service: &Arc<Service>, workspace: &Path, out: &mut impl Write) -> Result<bool> {
+    let mut test = SelfTest {
+        service,
+        workspace,
+        findings: Vec::new(),
+    };
+    let first = test.run(&["cp", "src/file", "src/copy"]).await?;
+    test.findings.push((
+        "commands run, and can write the workspace",
+        (!first.is_error).into(),
+    ));
+    // The level is known only once a command has been tried.
+    let level = service.sandbox.level(service.policy.current().mode());
+    if let Some(level) = level.filter(|_| !first.is_error) {
+        test.try_real_work(level).await?;
+        test.try_the_fence(level).await?;
+    }
+
+    print_host(service, level, out)?;
+    writeln!(out, "\nSelf-test")?;
+    for (claim, finding) in &test.findings {
+        let word = match finding {
+            Finding::Holds => "ok",
+            Finding::Failed => "FAILED",
+            Finding::Missing => "no",
+        };
+        writeln!(out, "  {word:<6}  {claim}")?;
+    }
+    if let Some(why) = &first.error {
+        writeln!(out, "  {why}")?;
+    }
+    if service.sandbox.namespace_fault().is_some() {
+        advice::on_namespaces(level, out)?;
+    }
+    if level.is_some() && !service.sandbox.uses_cgroups() {
+        advice::on_cgroups(out)?;
+    }
+    Ok(test
+        .findings
+        .iter()
+        .all(|(_, finding)| *finding != Finding::Failed))
+}
+
+fn print_host(service: &Service, level: Option<Level>, out: &mut impl Write) -> io::Result<()> {
+    let sandbox = match level {
+        Some(Level::Namespaces) => {
+            "full: namespaces, a mount view and seccomp, with Landlock where there is one"
+        }
         Some(Level::Landlock) => {
             "Landlock and seccomp alone: no network grants, and no new files beside hidden or protected ones"
         }
@@ -70,70 +182,83 @@ async fn examine(service: &Arc<Service>, out: &mut impl Write) -> Result<bool> {
         }
         Some(Level::Off) | None => "none, so calls are refused",
     };
-    writeln!(out, "Sandbox          {summary}")?;
-    writeln!(out, "User namespaces  {}", fault.map_or("yes".into(), |fault| format!("no ({fault})")))?;
-    writeln!(
-        out,
-        "Landlock         {}",
-        Some(landlock_abi()).filter(|abi| *abi > 0).map_or("no".into(), |abi| format!("ABI {abi}"))
-    )?;
-    let by_rlimits = "rlimits: memory for each process, and no process limit for root";
-    writeln!(out, "Limits           {}", if service.sandbox.uses_cgroups() { "cgroups" } else { by_rlimits })?;
+    let namespaces = service
+        .sandbox
+        .namespace_fault()
+        .map_or("yes".into(), |fault| format!("no ({fault})"));
+    let landlock = match landlock_abi() {
+        0 => "no".into(),
+        abi => format!("ABI {abi}"),
+    };
+    let limits = match service.sandbox.uses_cgroups() {
+        true => "cgroups",
+        false => "rlimits: memory for each process, and no process limit for root",
+    };
+    writeln!(out, "Sandbox          {sandbox}")?;
+    writeln!(out, "User namespaces  {namespaces}")?;
+    writeln!(out, "Landlock         {landlock}")?;
+    writeln!(out, "Limits           {limits}")
+}
 
-    let mut results = vec![("commands run, and can write the workspace", control.exit_code == Some(0))];
-    if results[0].1 {
-        for (promise, argv, _) in PROBES.iter().filter(|(.., is_inside)| !(*is_inside && level == Some(Level::Outer))) {
-            results.push((promise, attempt(argv).await?.ending.exit_code.is_some_and(|code| code != 0)));
+impl SelfTest<'_> {
+    async fn run(&self, argv: &[&str]) -> Result<Reply> {
+        let server = std::process::id().to_string();
+        let argv = argv
+            .iter()
+            .map(|word| word.replace("SERVER", &server))
+            .collect();
+        Ok(Terminal::new("shellfence doctor")
+            .execute(self.service, argv)
+            .await?
+            .0)
+    }
+
+    async fn try_real_work(&mut self, level: Level) -> Result<()> {
+        // mv copies when it cannot rename, so the file itself must have arrived.
+        let moving = Stamp::identity(&self.workspace.join("src/moving"));
+        self.run(&["mv", "src/moving", "out/moved"]).await?;
+        let is_renamed = Stamp::identity(&self.workspace.join("out/moved")) == moving;
+        self.findings
+            .push(("a rename between folders works", is_renamed.into()));
+
+        for (claim, argv) in MUST_WORK {
+            let works = !self.run(argv).await?.is_error;
+            self.findings.push((claim, works.into()));
         }
-        results.push(("the host's loopback is closed", !reaches_host(service).await?));
+        let finding = match self.run(&["cp", "src/file", "new"]).await?.is_error {
+            true if level == Level::Landlock => Finding::Missing,
+            is_error => (!is_error).into(),
+        };
+        self.findings.push((
+            "new files can be made at the top of the workspace, as commits need",
+            finding,
+        ));
+        Ok(())
     }
-    writeln!(out, "\nSelf-test")?;
-    results
-        .iter()
-        .try_for_each(|(promise, holds)| writeln!(out, "  {}  {promise}", if *holds { "ok    " } else { "FAILED" }))?;
-    control.error.iter().try_for_each(|why| writeln!(out, "  {why}"))?;
-    if fault.is_some() {
-        write!(out, "\n{}", namespace_fixes(&std::env::current_exe()?))?;
+
+    async fn try_the_fence(&mut self, level: Level) -> Result<()> {
+        let inside = MUST_FAIL_INSIDE
+            .into_iter()
+            .filter(|_| level.masks_workspace());
+        for (claim, argv) in MUST_FAIL.into_iter().chain(inside) {
+            let has_run_and_failed = self
+                .run(argv)
+                .await?
+                .exit_code
+                .is_some_and(|code| code != 0);
+            self.findings.push((claim, has_run_and_failed.into()));
+        }
+        let is_closed = !self.reaches_host().await?;
+        self.findings
+            .push(("the host's loopback is closed", is_closed.into()));
+        Ok(())
     }
-    if level.is_some() && !service.sandbox.uses_cgroups() {
-        writeln!(
-            out,
-            "\nFor limits by cgroup, start the server in one of its own:\n  systemd-run --user --scope -p Delegate=yes shellfence"
-        )?;
+
+    async fn reaches_host(&self) -> Result<bool> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let address = listener.local_addr()?;
+        let profile = self.service.policy.current().base_context().profile.clone();
+        let socket = self.service.sandbox.socket(&profile, false).await?;
+        Ok(socket.is_some_and(|socket| rustix::net::connect(socket, &address).is_ok()))
     }
-    Ok(results.iter().all(|(_, holds)| *holds))
-}
-
-async fn reaches_host(service: &Service) -> Result<bool> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let profile = service.policy.current().base_context().profile.clone();
-    let (lease, _) = service.sandbox.ask(&profile, Request::Socket { ipv6: false }, &[]).await?;
-    let address = listener.local_addr()?;
-    Ok(lease.release().is_some_and(|socket| rustix::net::connect(socket, &address).is_ok()))
-}
-
-fn namespace_fixes(binary: &Path) -> String {
-    if !cfg!(target_os = "linux") {
-        return "This system has no sandbox yet. MCP_SHELL_SANDBOX=off runs commands without one.\n".into();
-    }
-    let binary = binary.display();
-    format!(
-        r#"To get the full sandbox:
-
-On Ubuntu 24.04 and later, save this as /etc/apparmor.d/shellfence, then run
-`sudo apparmor_parser -r /etc/apparmor.d/shellfence`:
-  abi <abi/4.0>,
-  profile shellfence "{binary}" flags=(unconfined) {{
-    userns,
-  }}
-
-In Docker, start the container with:
-  --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
-
-Elsewhere, `sysctl user.max_user_namespaces` must be above 0.
-
-Or set MCP_SHELL_SANDBOX=outer. Builds and commits then work here, but nothing inside the workspace is
-hidden or protected.
-"#
-    )
 }

@@ -1,106 +1,259 @@
 //! `shellfence explain`: the verdict on a command, and everything that went into it.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::Result;
-use crate::config::{Decision, Mode};
-use crate::plan::Plan;
-use crate::policy::{Ruling, Snapshot, Verdict, describe};
-use crate::sandbox::{self, Profile};
-use crate::text::{self, visible};
+use crate::config::{Decision, Rule};
+use crate::model::plan::Plan;
+use crate::model::text::{self, visible};
+use crate::model::{Mode, NetworkGrant, Profile};
+use crate::policy::{CommandVerdict, Refusal, Snapshot, Verdict, describe_rule};
+use crate::trust::Selected;
+use crate::workspace::{self, Access};
 
-pub fn explain(snapshot: &Snapshot, argv: Vec<String>, as_json: bool, out: &mut impl Write) -> Result<()> {
+/// `--json` prints these as they are.
+#[derive(Serialize)]
+struct Explanation {
+    decision: Decision,
+    stages: Vec<StageReport>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct StageReport {
+    argv: Vec<String>,
+    decision: Decision,
+    why: String,
+    rules: Vec<RuleReport>,
+    program: Option<String>,
+    /// These two are only for a command that may run.
+    variables: Option<Vec<String>>,
+    sandbox: Option<SandboxReport>,
+}
+
+#[derive(Serialize)]
+struct RuleReport {
+    decision: Decision,
+    command: String,
+    source: String,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct SandboxReport {
+    mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(flatten)]
+    fence: Option<FenceReport>,
+}
+
+#[derive(Serialize)]
+struct FenceReport {
+    write: Vec<String>,
+    read: Vec<String>,
+    hidden: Vec<String>,
+    protected: Vec<String>,
+    network: Vec<NetworkGrant>,
+    listen: Vec<u16>,
+    memory: Option<u64>,
+    processes: Option<u64>,
+}
+
+pub fn explain(
+    policy: &Selected,
+    argv: Vec<String>,
+    as_json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let snapshot = &policy.snapshot;
     let directory = snapshot.start_directory.clone();
-    let plan = Plan { steps: crate::tools::execute::split(argv, &directory)?, directory, ..Plan::default() };
-    let staged = plan.steps.iter().flat_map(|step| step.stages.iter().map(move |stage| (stage, &step.directory)));
-    let rulings: Vec<_> =
-        staged.map(|(stage, directory)| (stage.argv.clone(), snapshot.rule_on(&stage.argv, directory))).collect();
-    let strictest = rulings.iter().map(|(_, ruling)| ruling.decision).max().unwrap_or(Decision::Allow);
-    let (decision, obstacle) = match snapshot.judge(plan) {
-        Verdict::Deny(refusal) if refusal.program_missing => (strictest, Some(refusal.message)),
-        Verdict::Deny(refusal) => (Decision::Deny, Some(refusal.message).filter(|_| strictest != Decision::Deny)),
-        _ => (strictest, None),
+    let plan = Plan {
+        steps: crate::tools::execute::split(argv, &directory)?,
+        directory,
+        ..Plan::default()
     };
-    let notes: Vec<_> = obstacle.into_iter().chain(snapshot.withheld.clone()).collect();
-    let stages: Vec<_> = rulings.iter().map(|(argv, ruling)| stage(snapshot, argv, ruling)).collect();
-    if as_json {
-        return Ok(writeln!(out, "{:#}", json!({ "decision": decision, "stages": stages, "notes": notes }))?);
-    }
-    writeln!(out, "{}", decision.name())?;
-    notes.iter().try_for_each(|note| writeln!(out, "note: {}", visible(note)))?;
-    for ((argv, _), stage) in rulings.iter().zip(&stages) {
-        writeln!(out, "\n{}", text::show_argv(argv))?;
-        print_fields(stage, out)?;
-    }
-    Ok(())
-}
-
-fn stage(snapshot: &Snapshot, argv: &[String], ruling: &Ruling) -> Value {
-    let rule = |id: &usize| {
-        let rule = &snapshot.rules()[*id];
-        json!({ "decision": rule.decision, "command": describe(rule), "source": rule.origin.to_string(), "reason": rule.reason })
-    };
-    let runs = ruling.decision != Decision::Deny;
-    json!({
-        "argv": argv,
-        "decision": ruling.decision,
-        "why": snapshot.why(ruling),
-        "rules": ruling.matches.iter().map(rule).collect::<Vec<_>>(),
-        "program": ruling.program.as_ref().map(|program| program.to_string_lossy()),
-        "variables": runs.then(|| ruling.context.env.keys().map(|name| name.to_string_lossy()).collect::<Vec<_>>()),
-        "sandbox": runs.then(|| fence(&ruling.context.profile)),
-    })
-}
-
-fn fence(profile: &Profile) -> Value {
-    if profile.mode == Mode::Off {
-        return json!({ "mode": profile.mode });
-    }
-    let layout = match sandbox::preview(profile) {
-        Ok(layout) => layout,
-        Err(why) => return json!({ "mode": profile.mode, "error": why }),
-    };
-    let shown =
-        |paths: Vec<&PathBuf>| paths.into_iter().map(|path| path.to_string_lossy().into_owned()).collect::<Vec<_>>();
-    let granted =
-        |access| shown(layout.grants.iter().filter(|grant| grant.access == access).map(|grant| &grant.path).collect());
-    json!({
-        "mode": profile.mode,
-        "write": granted(sandbox::wire::Access::Write),
-        "read": granted(sandbox::wire::Access::Read),
-        "hidden": shown(layout.hidden.iter().collect()),
-        "protected": shown(layout.protected.iter().collect()),
-        "network": profile.network,
-        "listen": profile.listen,
-        "memory": profile.resources.memory,
-        "processes": profile.resources.processes,
-    })
-}
-
-fn print_fields(object: &Value, out: &mut impl Write) -> std::io::Result<()> {
-    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    for (name, value) in
-        object.as_object().into_iter().flatten().filter(|(name, value)| *name != "argv" && !value.is_null())
+    let verdicts = plan.stages().zip(snapshot.judge_commands(&plan));
+    let stages = verdicts
+        .map(|(stage, verdict)| StageReport::new(snapshot, &stage.argv, &verdict))
+        .collect();
+    let verdict = snapshot.judge(plan);
+    let mut notes = Vec::new();
+    // A stage's own refusal is in its report.
+    if let Verdict::Deny(refusal) = &verdict
+        && !matches!(refusal, Refusal::Command { .. })
     {
-        let lines = match value {
-            Value::Object(_) => {
-                print_fields(value, out)?;
-                continue;
-            }
-            Value::Array(items) if items.is_empty() => vec!["none".into()],
-            Value::Array(rules) if name == "rules" => rules
-                .iter()
-                .map(|rule| {
-                    format!("{} {} ({})", plain(&rule["decision"]), plain(&rule["command"]), plain(&rule["source"]))
-                })
-                .collect(),
-            Value::Array(items) => vec![text::list(items.iter().map(plain))],
-            other => vec![plain(other)],
-        };
-        lines.iter().try_for_each(|line| writeln!(out, "  {name:<10} {}", visible(line)))?;
+        notes.push(refusal.to_string());
     }
-    Ok(())
+    notes.extend(policy.withheld.iter().map(ToString::to_string));
+    let explanation = Explanation {
+        decision: verdict.decision(),
+        stages,
+        notes,
+    };
+    if as_json {
+        serde_json::to_writer_pretty(&mut *out, &explanation).map_err(io::Error::from)?;
+        return Ok(writeln!(out)?);
+    }
+    Ok(explanation.print(out)?)
+}
+
+impl StageReport {
+    fn new(snapshot: &Snapshot, argv: &[String], verdict: &CommandVerdict) -> Self {
+        let context = Some(&verdict.context).filter(|_| verdict.decision != Decision::Deny);
+        Self {
+            argv: argv.into(),
+            decision: verdict.decision,
+            why: snapshot.explain(verdict),
+            rules: snapshot
+                .matching_rules(verdict)
+                .map(RuleReport::new)
+                .collect(),
+            program: verdict.program.as_ref().map(show_path),
+            variables: context.map(|context| {
+                context
+                    .env
+                    .keys()
+                    .map(|name| name.to_string_lossy().into())
+                    .collect()
+            }),
+            sandbox: context.map(|context| SandboxReport::new(&context.profile)),
+        }
+    }
+}
+
+impl RuleReport {
+    fn new(rule: &Rule) -> Self {
+        Self {
+            decision: rule.decision,
+            command: describe_rule(rule),
+            source: rule.origin.to_string(),
+            reason: rule.reason.clone(),
+        }
+    }
+}
+
+impl SandboxReport {
+    fn new(profile: &Profile) -> Self {
+        let mode = profile.mode;
+        if mode == Mode::Off {
+            return Self {
+                mode,
+                error: None,
+                fence: None,
+            };
+        }
+        let layout = match workspace::preview(profile, crate::sandbox::landlock_abi()) {
+            Ok(layout) => layout,
+            Err(error) => {
+                return Self {
+                    mode,
+                    error: Some(error.to_string()),
+                    fence: None,
+                };
+            }
+        };
+        let granted = |access| {
+            layout
+                .grants
+                .iter()
+                .filter(|grant| grant.access == access)
+                .map(|grant| show_path(&grant.path))
+                .collect()
+        };
+        let fence = FenceReport {
+            write: granted(Access::Write),
+            read: granted(Access::Read),
+            hidden: layout.hidden.iter().map(show_path).collect(),
+            protected: layout.protected.iter().map(show_path).collect(),
+            network: profile.network.clone(),
+            listen: profile.listen.clone(),
+            memory: profile.resources.memory,
+            processes: profile.resources.processes,
+        };
+        Self {
+            mode,
+            error: None,
+            fence: Some(fence),
+        }
+    }
+}
+
+#[expect(clippy::ptr_arg, reason = "it is passed to `map` over lists of them")]
+fn show_path(path: &PathBuf) -> String {
+    path.to_string_lossy().into()
+}
+
+fn show_list(items: &[impl ToString]) -> Option<String> {
+    let list = text::list(items.iter().map(ToString::to_string));
+    Some(if items.is_empty() {
+        "none".into()
+    } else {
+        list
+    })
+}
+
+impl Explanation {
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{}", self.decision.name())?;
+        for note in &self.notes {
+            writeln!(out, "note: {}", visible(note))?;
+        }
+        for stage in &self.stages {
+            writeln!(out, "\n{}", text::show_argv(&stage.argv))?;
+            for (label, value) in stage.lines() {
+                value
+                    .iter()
+                    .try_for_each(|value| writeln!(out, "  {label:<10} {}", visible(value)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl StageReport {
+    /// Labels and values. A line without a value is not printed.
+    fn lines(&self) -> Vec<(&'static str, Option<String>)> {
+        let mut lines = vec![
+            ("decision", Some(self.decision.name().into())),
+            ("why", Some(self.why.clone())),
+            ("rules", self.rules.is_empty().then(|| "none".into())),
+        ];
+        for RuleReport {
+            decision,
+            command,
+            source,
+            ..
+        } in &self.rules
+        {
+            lines.push((
+                "rules",
+                Some(format!("{} {command} ({source})", decision.name())),
+            ));
+        }
+        lines.push(("program", self.program.clone()));
+        lines.push(("variables", self.variables.as_deref().and_then(show_list)));
+        let Some(sandbox) = &self.sandbox else {
+            return lines;
+        };
+        lines.push(("mode", Some(text::name_of(&sandbox.mode))));
+        lines.push(("error", sandbox.error.clone()));
+        let Some(fence) = &sandbox.fence else {
+            return lines;
+        };
+        lines.extend([
+            ("write", show_list(&fence.write)),
+            ("read", show_list(&fence.read)),
+            ("hidden", show_list(&fence.hidden)),
+            ("protected", show_list(&fence.protected)),
+            ("network", show_list(&fence.network)),
+            ("listen", show_list(&fence.listen)),
+            ("memory", fence.memory.map(|bytes| bytes.to_string())),
+            ("processes", fence.processes.map(|count| count.to_string())),
+        ]);
+        lines
+    }
 }

@@ -3,73 +3,137 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::Result;
-use crate::config::{POLICY_NAMES, Preset, Sources};
-use crate::text;
+use super::{CliError, Result};
+use crate::config::{Preset, Sources};
+use crate::model::text;
+use crate::sys::user;
 
 const MARKERS: [(Preset, &[&str]); 5] = [
     (Preset::Rust, &["Cargo.toml"]),
     (Preset::Node, &["package.json"]),
     (
         Preset::Python,
-        &["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile", "pytest.ini", "tox.ini"],
+        &[
+            "pyproject.toml",
+            "setup.py",
+            "setup.cfg",
+            "requirements.txt",
+            "Pipfile",
+            "pytest.ini",
+            "tox.ini",
+        ],
     ),
     (Preset::Go, &["go.mod", "go.work"]),
-    (Preset::Make, &["Makefile", "makefile", "GNUmakefile", "CMakeLists.txt"]),
+    (
+        Preset::Make,
+        &["Makefile", "makefile", "GNUmakefile", "CMakeLists.txt"],
+    ),
 ];
 
 pub fn init(sources: &Sources, chosen: Vec<Preset>, out: &mut impl Write) -> Result<()> {
     let candidates = sources.candidates();
-    if let Some(existing) = candidates.iter().find(|file| file.symlink_metadata().is_ok()) {
-        return Err(
-            format!("{} exists, and was left as it is; `shellfence trust` accepts it", existing.display()).into()
-        );
+    if let Some(existing) = candidates
+        .iter()
+        .find(|file| file.symlink_metadata().is_ok())
+    {
+        return Err(CliError::PolicyExists(existing.clone()));
     }
-    let (file, folder) = (&candidates[0], candidates[0].parent().unwrap_or(Path::new("/")));
-    if crate::paths::is_root_or_home(folder) || file.extension().is_none_or(|ending| ending != "toml") {
-        return Err(format!("run `shellfence init` in a project's folder, where it writes {}", POLICY_NAMES[0]).into());
+    let file = &candidates[0];
+    let folder = file.parent().unwrap_or(Path::new("/"));
+    if user::is_root_or_home(folder) || file.extension().is_none_or(|ending| ending != "toml") {
+        return Err(CliError::NotAProject);
     }
-    let presets = if chosen.is_empty() { detect(folder) } else { chosen };
-    let cannot_write = |error| format!("{} cannot be written: {}", file.display(), text::cause(&error));
+    let presets = if chosen.is_empty() {
+        detect(folder)
+    } else {
+        chosen
+    };
     let content = policy_text(&presets, &tracked_env_files(folder));
-    std::fs::File::create_new(file).and_then(|mut new| new.write_all(content.as_bytes())).map_err(cannot_write)?;
-    writeln!(
-        out,
-        "Wrote {} with the presets {}.",
-        file.display(),
-        text::list(presets.iter().map(|preset| preset.name()))
-    )?;
+    std::fs::File::create_new(file)
+        .and_then(|mut new| new.write_all(content.as_bytes()))
+        .map_err(|error| CliError::CannotWrite(file.clone(), error))?;
+    let names = text::list(presets.iter().map(|preset| preset.name()));
+    writeln!(out, "Wrote {} with the presets {names}.", file.display())?;
     super::trust::accept(sources, file, false, out)?;
     Ok(out.write_all(client_snippets(&std::env::current_exe()?, file).as_bytes())?)
 }
 
 fn detect(folder: &Path) -> Vec<Preset> {
     // One level down finds the parts of a repository with a front end and a back end.
-    let below = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let below = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let is_a_part = |path: &Path| {
-        path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.') && name != "node_modules")
+        path.file_name()
+            .is_some_and(|name| !name.to_string_lossy().starts_with('.') && name != "node_modules")
     };
-    let folders: Vec<_> = below.filter(|path| is_a_part(path) && path.is_dir()).chain([folder.into()]).collect();
-    let is_present = |names: &[&str]| folders.iter().any(|folder| names.iter().any(|name| folder.join(name).is_file()));
-    let languages = MARKERS.into_iter().filter(|(_, names)| is_present(names)).map(|(preset, _)| preset);
-    [Preset::Explore, Preset::Edit, Preset::Git].into_iter().chain(languages).collect()
+    let folders: Vec<_> = below
+        .filter(|path| is_a_part(path) && path.is_dir())
+        .chain([folder.into()])
+        .collect();
+    let is_present = |names: &[&str]| {
+        folders
+            .iter()
+            .any(|folder| names.iter().any(|name| folder.join(name).is_file()))
+    };
+    let languages = MARKERS
+        .into_iter()
+        .filter(|(_, names)| is_present(names))
+        .map(|(preset, _)| preset);
+    [Preset::Explore, Preset::Edit, Preset::Git]
+        .into_iter()
+        .chain(languages)
+        .collect()
 }
 
 /// `.env` itself stays hidden even when it is tracked, since people put real keys in it.
 fn tracked_env_files(folder: &Path) -> Vec<String> {
-    #[expect(clippy::disallowed_methods, reason = "the owner runs init, and only git can read its index")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the owner runs init, and only git can read its index"
+    )]
     let mut git = std::process::Command::new("git");
     // A repository's own settings could otherwise name a program to run.
-    git.args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--", ":(glob)**/.env.*"]).current_dir(folder);
+    git.args([
+        "-c",
+        "core.fsmonitor=false",
+        "ls-files",
+        "-z",
+        "--",
+        ":(glob)**/.env.*",
+    ])
+    .current_dir(folder);
     let listing = git.output().map(|output| output.stdout).unwrap_or_default();
-    let paths = listing.split(|byte| *byte == 0).filter_map(|path| str::from_utf8(path).ok());
-    let hidden = paths.filter(|path| Path::new(path).file_name().is_some_and(crate::sandbox::is_secret_file_name));
-    let escape = |character: char| "*?[]{}\\".contains(character).then_some('\\').into_iter().chain([character]);
-    hidden.map(|path| format!("!/{}", path.chars().flat_map(escape).collect::<String>())).collect()
+    let paths = listing
+        .split(|byte| *byte == 0)
+        .filter_map(|path| str::from_utf8(path).ok());
+    let hidden = paths.filter(|path| {
+        Path::new(path)
+            .file_name()
+            .is_some_and(crate::workspace::is_secret_file_name)
+    });
+    let escape = |character: char| {
+        "*?[]{}\\"
+            .contains(character)
+            .then_some('\\')
+            .into_iter()
+            .chain([character])
+    };
+    hidden
+        .map(|path| format!("!/{}", path.chars().flat_map(escape).collect::<String>()))
+        .collect()
 }
 
 fn policy_text(presets: &[Preset], unhidden: &[String]) -> String {
-    let names = toml::Value::from(presets.iter().map(|preset| preset.name()).collect::<Vec<_>>());
+    let names = toml::Value::from(
+        presets
+            .iter()
+            .map(|preset| preset.name())
+            .collect::<Vec<_>>(),
+    );
     let hide = match unhidden {
         [] => "# hide = [\"secrets/\", \"*.pem\"]    # besides .env and .env.*".into(),
         files => format!(
@@ -106,7 +170,8 @@ on_output_limit = "truncate"    # a noisy build runs on
 }
 
 fn client_snippets(binary: &Path, file: &Path) -> String {
-    let (binary, file) = (binary.to_string_lossy(), file.to_string_lossy());
+    let binary = binary.to_string_lossy();
+    let file = file.to_string_lossy();
     let server = serde_json::json!({ "command": binary, "args": ["--policy", file] });
     let command = shlex::try_join([&*binary, "--policy", &file]).unwrap_or_default();
     format!(

@@ -1,62 +1,74 @@
 //! `shellfence trust`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Result;
-use crate::config::trust::Record;
-use crate::config::{Sources, read_text};
-use crate::policy::Snapshot;
-use crate::text;
-
-fn policy_file(sources: &Sources) -> Result<PathBuf> {
-    Ok(sources.file()?.ok_or("there is no policy.toml here; run `shellfence init`, or name the file with --policy")?)
-}
-
-fn save(record: &Record) -> Result<()> {
-    Ok(record.write().map_err(|error| format!("the trust record cannot be written: {}", text::cause(&error)))?)
-}
+use super::{CliError, Result};
+use crate::config::{PolicyFile, Sources};
+use crate::model::text;
+use crate::trust::{self, Reach, TrustRecord};
 
 pub fn trust(sources: &Sources, pin: bool, out: &mut impl Write) -> Result<()> {
-    accept(sources, &policy_file(sources)?, pin, out)
+    let file = trust::find_file(sources)?.ok_or(CliError::NothingToTrust)?;
+    accept(sources, &file, pin, out)
 }
 
-/// A file that is pinned stays pinned.
-pub fn accept(sources: &Sources, file: &Path, pin: bool, out: &mut impl Write) -> Result<()> {
-    let content = read_text(file)?;
-    Snapshot::compile(sources.load_text(Some((&file.into(), content.clone())))?, sources)?;
+pub fn accept(sources: &Sources, path: &Path, pin: bool, out: &mut impl Write) -> Result<()> {
+    let file = PolicyFile::read(path)?;
+    trust::compile(sources, Some(file.clone()))?;
     // A damaged record is replaced, which is how it gets mended.
-    let before = Record::read(file).ok().flatten().unwrap_or_else(|| Record::new(file));
-    if !before.accepted.is_empty() && before.accepted != content {
-        let difference = similar::TextDiff::from_lines(&before.accepted, &content)
-            .unified_diff()
-            .header("accepted", "now")
-            .to_string();
-        difference.lines().try_for_each(|line| writeln!(out, "{}", text::visible(&line.replace('\t', "    "))))?;
+    let before = TrustRecord::read(path).unwrap_or_else(|_| TrustRecord::blank(path));
+    if !before.accepted.is_empty() {
+        print_difference(&before.accepted, &file.text, out)?;
     }
-    let pinned = pin || before.pinned;
-    save(&Record { trusted: true, pinned, accepted: content, hold: None, ..before })?;
-    let edits = if pinned {
-        "It is pinned: each edit waits for another `shellfence trust`."
-    } else {
-        "Edits reload when saved."
+    let record = before.accepting(file.text, pin);
+    let reach = record.write().map_err(CliError::TrustRecord)?;
+    let edits = match record.pinned {
+        true => "It is pinned: each edit waits for another `shellfence trust`.",
+        false => "Edits reload when saved.",
     };
-    Ok(writeln!(out, "Trusted {}. {edits}", file.display())?)
+    writeln!(out, "Trusted {}. {edits}", path.display())?;
+    if reach == Reach::OnlyWithVariable {
+        writeln!(
+            out,
+            "~/.local/state cannot be written, so this holds only for a server that is given XDG_STATE_HOME."
+        )?;
+    }
+    Ok(())
+}
+
+fn print_difference(accepted: &str, now: &str, out: &mut impl Write) -> Result<()> {
+    let difference = similar::TextDiff::from_lines(accepted, now);
+    for line in difference
+        .unified_diff()
+        .header("accepted", "now")
+        .to_string()
+        .lines()
+    {
+        writeln!(out, "{}", text::visible(&line.replace('\t', "    ")))?;
+    }
+    Ok(())
 }
 
 pub fn revoke(sources: &Sources, out: &mut impl Write) -> Result<()> {
-    let recorded = sources.candidates().into_iter().filter_map(|file| Record::read(&file).ok()?);
-    let trusted: Vec<_> = recorded.filter(|record| record.trusted).collect();
-    if trusted.is_empty() {
-        writeln!(out, "No policy file here is trusted.")?;
-    }
-    for record in trusted {
+    let mut revoked_any = false;
+    for file in sources.candidates() {
+        let record = match TrustRecord::read(&file) {
+            Ok(record) if !record.trusted && !record.pinned => continue,
+            Ok(record) => record,
+            // Whatever a damaged record said, it is taken back.
+            Err(_) => TrustRecord::blank(&file),
+        };
+        record.revoked().write().map_err(CliError::TrustRecord)?;
         writeln!(
             out,
             "{} is no longer trusted. It still counts where it is named with --policy.",
-            record.path.display()
+            file.display()
         )?;
-        save(&Record { trusted: false, pinned: false, ..record })?;
+        revoked_any = true;
+    }
+    if !revoked_any {
+        writeln!(out, "No policy file here is trusted.")?;
     }
     Ok(())
 }

@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::source::with_nearest_key;
 use super::{Config, ConfigError, Env, Origin, POLICY_VERSION, Sandbox, Source, validate};
-use crate::paths;
+use crate::model::paths::normalize;
+use crate::sys::user::absolute;
 
 #[derive(Clone, Debug)]
 pub struct Layer {
@@ -16,6 +17,7 @@ pub struct Layer {
     pub config: Config,
 }
 
+/// How a variable's text becomes a value.
 enum Shape {
     Names,
     Folders,
@@ -29,9 +31,21 @@ const VARIABLES: [(&str, &str, Shape); 10] = [
     ("MCP_SHELL_ALLOW_CODE", "commands.allow_code", Shape::Names),
     ("MCP_SHELL_CHILD_ENV_ALLOWLIST", "env.pass", Shape::Names),
     ("MCP_SHELL_SAFE_PATH", "env.path", Shape::Folders),
-    ("MCP_SHELL_DEFAULT_TIMEOUT_SECONDS", "limits.timeout", Shape::Single),
-    ("MCP_SHELL_MAX_TIMEOUT_SECONDS", "limits.max_timeout", Shape::Single),
-    ("MCP_SHELL_OUTPUT_LIMIT_BYTES", "limits.output", Shape::Single),
+    (
+        "MCP_SHELL_DEFAULT_TIMEOUT_SECONDS",
+        "limits.timeout",
+        Shape::Single,
+    ),
+    (
+        "MCP_SHELL_MAX_TIMEOUT_SECONDS",
+        "limits.max_timeout",
+        Shape::Single,
+    ),
+    (
+        "MCP_SHELL_OUTPUT_LIMIT_BYTES",
+        "limits.output",
+        Shape::Single,
+    ),
     ("MCP_SHELL_SANDBOX", "sandbox.mode", Shape::Single),
 ];
 
@@ -45,7 +59,10 @@ pub fn variable(name: &str) -> Result<Option<String>, ConfigError> {
 }
 
 pub fn split_list(list: &str, separator: char) -> Vec<&str> {
-    list.split(separator).map(str::trim).filter(|item| !item.is_empty()).collect()
+    list.split(separator)
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+        .collect()
 }
 
 impl Layer {
@@ -68,16 +85,27 @@ impl Layer {
             version: u32,
         }
         // A newer format may hold keys that this release does not know, so its version is the error to report.
-        let config = source.parse::<Config>().map_err(|error| match source.parse() {
-            Ok(Versioned { version }) if version != POLICY_VERSION => validate::wrong_version(&source, version),
-            _ => error,
-        })?;
+        let config = source
+            .parse::<Config>()
+            .map_err(|error| match source.parse() {
+                Ok(Versioned { version }) if version != POLICY_VERSION => {
+                    validate::wrong_version(&source, version)
+                }
+                _ => error,
+            })?;
         Self::new(source, config, base)
     }
 
     /// A layer that sets one dotted key.
-    pub fn setting(name: &str, key: &str, value: toml::Value, base: &Path) -> Result<Self, ConfigError> {
-        let nest = |value, part: &str| toml::Value::Table(toml::Table::from_iter([(part.trim().to_owned(), value)]));
+    pub fn setting(
+        name: &str,
+        key: &str,
+        value: toml::Value,
+        base: &Path,
+    ) -> Result<Self, ConfigError> {
+        let nest = |value, part: &str| {
+            toml::Value::Table(toml::Table::from_iter([(part.trim().to_owned(), value)]))
+        };
         let config = Config::deserialize(key.rsplit('.').fold(value, nest))
             .map_err(|error| ConfigError::new(name, with_nearest_key(error.message().into())))?;
         Self::new(Source::named(name), config, base)
@@ -86,7 +114,9 @@ impl Layer {
     pub fn from_variables(base: &Path) -> Result<Vec<Self>, ConfigError> {
         let mut layers = Vec::new();
         for (name, key, shape) in VARIABLES {
-            let Some(text) = variable(name)? else { continue };
+            let Some(text) = variable(name)? else {
+                continue;
+            };
             let value = match shape {
                 Shape::Names => split_list(&text, ',').into(),
                 Shape::Folders => split_list(&text, ':').into(),
@@ -98,10 +128,21 @@ impl Layer {
     }
 }
 
+/// Makes every path absolute.
 fn anchor(config: &mut Config, base: &Path) {
-    anchor_paths(config.workspace.iter_mut().chain(&mut config.audit.file), base);
+    anchor_paths(
+        config.workspace.iter_mut().chain(&mut config.audit.file),
+        base,
+    );
     anchor_grants(&mut config.sandbox, &mut config.env, base);
-    anchor_programs(config.commands.allow.iter_mut().chain(&mut config.commands.allow_code), base);
+    anchor_programs(
+        config
+            .commands
+            .allow
+            .iter_mut()
+            .chain(&mut config.commands.allow_code),
+        base,
+    );
     for rule in &mut config.rules {
         anchor_programs(rule.command[0].as_mut_slice(), base);
         anchor_grants(&mut rule.sandbox, &mut rule.env, base);
@@ -110,15 +151,29 @@ fn anchor(config: &mut Config, base: &Path) {
         anchor_programs(tool.exec[0].as_mut_slice(), base);
         anchor_grants(&mut tool.sandbox, &mut tool.env, base);
         let store = tool.tasks.iter_mut().flat_map(|tasks| &mut tasks.store);
-        anchor_paths(tool.paths.roots.iter_mut().chain(&mut tool.paths.deny).chain(store), base);
+        anchor_paths(
+            tool.paths
+                .roots
+                .iter_mut()
+                .chain(&mut tool.paths.deny)
+                .chain(store),
+            base,
+        );
     }
 }
 
 fn anchor_grants(sandbox: &mut Sandbox, env: &mut Env, base: &Path) {
-    anchor_paths(sandbox.read.iter_mut().chain(&mut env.extra_path).chain(env.path.iter_mut().flatten()), base);
+    anchor_paths(
+        sandbox
+            .read
+            .iter_mut()
+            .chain(&mut env.extra_path)
+            .chain(env.path.iter_mut().flatten()),
+        base,
+    );
     for path in &mut sandbox.write {
         let is_folder = path.as_os_str().as_bytes().ends_with(b"/");
-        *path = paths::absolute(base, path);
+        *path = absolute(base, path);
         if is_folder {
             path.push("");
         }
@@ -126,13 +181,15 @@ fn anchor_grants(sandbox: &mut Sandbox, env: &mut Env, base: &Path) {
 }
 
 fn anchor_paths<'a>(all: impl Iterator<Item = &'a mut PathBuf>, base: &Path) {
-    all.for_each(|path| *path = paths::absolute(base, path));
+    all.for_each(|path| *path = absolute(base, path));
 }
 
 fn anchor_programs<'a>(programs: impl IntoIterator<Item = &'a mut String>, base: &Path) {
     for program in programs {
         *program = match program.trim() {
-            path if path.contains('/') => paths::normalize(&paths::absolute(base, path.as_ref())).display().to_string(),
+            path if path.contains('/') => normalize(&absolute(base, path.as_ref()))
+                .display()
+                .to_string(),
             name => name.to_owned(),
         };
     }

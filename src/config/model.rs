@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{NetworkGrant, Origin, Pattern, Preset, Size, Span, Table, Words};
+use super::{Origin, Preset, Size, Span, Table, Words};
+use crate::model::{Mode, NetworkGrant, Pattern};
 
 pub const POLICY_VERSION: u32 = 1;
 
@@ -50,7 +51,9 @@ pub struct Commands {
 }
 
 /// Of all that match a command, the strictest wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
     Allow,
@@ -115,6 +118,30 @@ pub struct Program {
     pub switches: Option<Words>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    Value,
+    AttachedValue,
+    Nothing,
+}
+
+impl Program {
+    /// Each option, with what it takes.
+    pub fn options(&self) -> impl Iterator<Item = (&str, Takes)> {
+        let lists = [
+            (&self.values, Takes::Value),
+            (&self.optional, Takes::AttachedValue),
+            (&self.switches, Takes::Nothing),
+        ];
+        lists.into_iter().flat_map(|(list, takes)| {
+            let entries = list.iter().flat_map(Words::as_slice);
+            entries
+                .flat_map(|entry| entry.split_whitespace())
+                .map(move |option| (option, takes))
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Style {
@@ -136,6 +163,23 @@ pub struct Examples {
     pub allow: Vec<String>,
     pub ask: Vec<String>,
     pub deny: Vec<String>,
+}
+
+impl Examples {
+    /// Each line, after the decision that it must get and its position in that list.
+    pub fn all(&self) -> impl Iterator<Item = (Decision, usize, &String)> {
+        let lists = [
+            (Decision::Allow, &self.allow),
+            (Decision::Ask, &self.ask),
+            (Decision::Deny, &self.deny),
+        ];
+        lists.into_iter().flat_map(|(decision, lines)| {
+            lines
+                .iter()
+                .enumerate()
+                .map(move |(index, line)| (decision, index, line))
+        })
+    }
 }
 
 /// The environment of commands. It holds nothing but PATH unless this says so.
@@ -182,7 +226,9 @@ pub struct Limits {
     pub rate: Option<Rate>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum OnOutputLimit {
     /// End the command.
@@ -217,18 +263,6 @@ pub struct Sandbox {
     pub network: Vec<NetworkGrant>,
     /// Ports inside that the host's loopback may reach.
     pub listen: Vec<NonZeroU16>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// Never less than the policy says.
-    #[default]
-    Enforce,
-    /// On a host without user namespaces, keep only the fence around the workspace.
-    Outer,
-    /// No sandbox. Rules, guards, limits and the clean environment still apply.
-    Off,
 }
 
 #[skip_serializing_none]

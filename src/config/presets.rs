@@ -7,7 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Source;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Preset {
     /// Read and search files.
@@ -31,7 +43,10 @@ pub enum Preset {
 impl Preset {
     fn data(self) -> (&'static str, &'static str) {
         match self {
-            Self::Explore => ("explore", include_str!("../../policies/presets/explore.toml")),
+            Self::Explore => (
+                "explore",
+                include_str!("../../policies/presets/explore.toml"),
+            ),
             Self::Edit => ("edit", include_str!("../../policies/presets/edit.toml")),
             Self::Git => ("git", include_str!("../../policies/presets/git.toml")),
             Self::Rust => ("rust", include_str!("../../policies/presets/rust.toml")),
@@ -49,7 +64,14 @@ impl Preset {
     /// Without the examples at its end. They describe the preset alone, and a policy may overrule them.
     pub fn source(self) -> Arc<Source> {
         let (name, text) = self.data();
-        let rules = text.split_once("\n[examples]").map_or(text, |(rules, _)| rules);
-        Arc::new(Source { name: format!("preset {name}"), text: rules.into(), is_preset: true, ..Source::default() })
+        let rules = text
+            .split_once("\n[examples]")
+            .map_or(text, |(rules, _)| rules);
+        Arc::new(Source {
+            name: format!("preset {name}"),
+            text: rules.into(),
+            is_preset: true,
+            ..Source::default()
+        })
     }
 }

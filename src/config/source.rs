@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use serde::de::DeserializeOwned;
 
 use super::walk;
-use crate::text;
+use crate::model::text;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -21,7 +21,12 @@ pub enum Format {
 
 impl Format {
     pub fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
+        match path
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .map(str::to_lowercase)
+            .as_deref()
+        {
             Some("yaml" | "yml") => Self::Yaml,
             _ => Self::Toml,
         }
@@ -47,7 +52,11 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub fn new(place: impl fmt::Display, message: impl Into<String>) -> Self {
-        Self { place: place.to_string(), message: message.into(), line: None }
+        Self {
+            place: place.to_string(),
+            message: message.into(),
+            line: None,
+        }
     }
 }
 
@@ -67,24 +76,37 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     use std::os::unix::fs::OpenOptionsExt;
     let fail = |why: String| ConfigError::new(path.display(), why);
     let mut content = String::new();
-    let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let file = std::fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path);
     match file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut content)) {
-        Ok(length) if length as u64 > MAX_FILE_BYTES => Err(fail("the file is larger than 4 MiB".into())),
-        Ok(_) => Ok(content.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            Err(fail("the file is not UTF-8; save it with that encoding".into()))
+        Ok(length) if length as u64 > MAX_FILE_BYTES => {
+            Err(fail("the file is larger than 4 MiB".into()))
         }
+        Ok(_) => Ok(content.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => Err(fail(
+            "the file is not UTF-8; save it with that encoding".into(),
+        )),
         Err(error) => Err(fail(format!("cannot be read: {}", text::cause(&error)))),
     }
 }
 
 impl Source {
     pub fn named(name: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), ..Self::default() })
+        Arc::new(Self {
+            name: name.into(),
+            ..Self::default()
+        })
     }
 
     pub fn file(path: &Path, text: String) -> Arc<Self> {
-        Arc::new(Self { name: path.display().to_string(), text, format: Format::of(path), is_preset: false })
+        Arc::new(Self {
+            name: path.display().to_string(),
+            text,
+            format: Format::of(path),
+            is_preset: false,
+        })
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
@@ -98,35 +120,70 @@ impl Source {
     }
 
     fn toml_fault(&self, error: &toml::de::Error) -> (Option<usize>, String) {
-        let newlines = |end: usize| self.text.bytes().take(end).filter(|byte| *byte == b'\n').count();
-        (error.span().map(|span| newlines(span.start) + 1), error.message().trim().replace('\n', "; "))
+        let newlines = |end: usize| {
+            self.text
+                .bytes()
+                .take(end)
+                .filter(|byte| *byte == b'\n')
+                .count()
+        };
+        (
+            error.span().map(|span| newlines(span.start) + 1),
+            error.message().trim().replace('\n', "; "),
+        )
     }
 
     /// The line of the value at `keys`, where a number indexes a list.
     fn line_of(&self, keys: &[&str]) -> Option<usize> {
         match self.format {
-            Format::Toml => self.toml_fault(&walk::fail_at(toml::Deserializer::parse(&self.text).ok()?, keys)?).0,
-            Format::Yaml => yaml_fault(&walk::fail_at(serde_yaml::Deserializer::from_str(&self.text), keys)?).0,
+            Format::Toml => {
+                self.toml_fault(&walk::fail_at(
+                    toml::Deserializer::parse(&self.text).ok()?,
+                    keys,
+                )?)
+                .0
+            }
+            Format::Yaml => {
+                yaml_fault(&walk::fail_at(
+                    serde_yaml::Deserializer::from_str(&self.text),
+                    keys,
+                )?)
+                .0
+            }
         }
     }
 
     /// An error at the value under `keys`, or at the closest enclosing one that is written down.
     pub fn error_at(&self, keys: &[&str], message: impl Into<String>) -> ConfigError {
-        let line = (1..=keys.len()).rev().find_map(|depth| self.line_of(&keys[..depth]));
+        let line = (1..=keys.len())
+            .rev()
+            .find_map(|depth| self.line_of(&keys[..depth]));
         self.error_on(line, message.into())
     }
 
     fn error_on(&self, line: Option<usize>, message: String) -> ConfigError {
-        let content = |number: usize| self.text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+        let content = |number: usize| {
+            self.text
+                .lines()
+                .nth(number.saturating_sub(1))
+                .unwrap_or_default()
+        };
         let line = line.map(|number| (number, text::clip(content(number), 200).into_owned()));
-        ConfigError { place: self.name.clone(), message, line }
+        ConfigError {
+            place: self.name.clone(),
+            message,
+            line,
+        }
     }
 }
 
 fn yaml_fault(error: &serde_yaml::Error) -> (Option<usize>, String) {
     let report = error.to_string();
     let message = report.split(" at line ").next().unwrap_or_default();
-    (error.location().map(|location| location.line()), message.to_owned())
+    (
+        error.location().map(|location| location.line()),
+        message.to_owned(),
+    )
 }
 
 /// Adds a suggestion to serde's "unknown field `x`, expected one of `a`, `b`".
@@ -135,7 +192,10 @@ pub fn with_nearest_key(message: String) -> String {
         return message;
     }
     let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next().and_then(|unknown| text::nearest(unknown, quoted)) {
+    match quoted
+        .next()
+        .and_then(|unknown| text::nearest(unknown, quoted))
+    {
         Some(nearest) => format!("{message}; did you mean `{nearest}`?"),
         None => message,
     }
@@ -153,7 +213,12 @@ pub struct Origin {
 
 impl Origin {
     pub fn new(source: &Arc<Source>, table: &'static str, key: impl ToString) -> Self {
-        Self { source: source.clone(), table, key: key.to_string(), line: OnceLock::new() }
+        Self {
+            source: source.clone(),
+            table,
+            key: key.to_string(),
+            line: OnceLock::new(),
+        }
     }
 
     pub fn layer(&self) -> &str {
@@ -165,13 +230,17 @@ impl Origin {
     }
 
     pub fn error(&self, field: &str, message: impl Into<String>) -> ConfigError {
-        self.source.error_at(&[self.table, &self.key, field], message)
+        self.source
+            .error_at(&[self.table, &self.key, field], message)
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.line.get_or_init(|| self.source.line_of(&[self.table, &self.key])) {
+        match self
+            .line
+            .get_or_init(|| self.source.line_of(&[self.table, &self.key]))
+        {
             Some(line) => write!(out, "{}:{line}", self.source.name),
             None => out.write_str(&self.source.name),
         }

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::OnceLock;
+
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use regex::Regex;
+
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
@@ -16,17 +16,33 @@ use serde::{Deserialize, Serialize};
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 /// Reads a quantity that is written as a bare number or as text with a unit.
-struct Quantity<T>(&'static str, fn(&str) -> Result<T, String>);
+struct Quantity<T> {
+    expected: &'static str,
+    parse: fn(&str) -> Result<T, QuantityError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum QuantityError {
+    #[error("it must be above zero")]
+    Zero,
+    #[error("it is too large")]
+    TooLarge,
+    #[error(transparent)]
+    Duration(#[from] humantime::DurationError),
+    #[error("{0}")]
+    Size(String),
+}
 
 impl<T> Visitor<'_> for Quantity<T> {
     type Value = T;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(self.0)
+        formatter.write_str(self.expected)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        self.1(text.trim()).map_err(|why| E::custom(format!("`{text}` is not {}: {why}", self.0)))
+        let explain = |why| E::custom(format!("`{text}` is not {}: {why}", self.expected));
+        (self.parse)(text.trim()).map_err(explain)
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
@@ -38,12 +54,27 @@ impl<T> Visitor<'_> for Quantity<T> {
     }
 }
 
-fn in_range(number: u128) -> Result<(), String> {
+fn check_range(number: u128) -> Result<(), QuantityError> {
     match number {
-        0 => Err("it must be above zero".into()),
-        number if number > MAX_SAFE_INTEGER.into() => Err("it is too large".into()),
+        0 => Err(QuantityError::Zero),
+        number if number > MAX_SAFE_INTEGER.into() => Err(QuantityError::TooLarge),
         _ => Ok(()),
     }
+}
+
+fn parse_span(text: &str) -> Result<Span, QuantityError> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => humantime::parse_duration(text)?,
+    };
+    check_range(duration.as_millis())?;
+    Ok(Span(duration))
+}
+
+fn parse_size(text: &str) -> Result<Size, QuantityError> {
+    let size: bytesize::ByteSize = text.parse().map_err(QuantityError::Size)?;
+    check_range(size.as_u64().into())?;
+    Ok(Size(size.as_u64()))
 }
 
 /// A length of time: "30s", "5m", or a number of seconds.
@@ -60,11 +91,10 @@ fn text_or_number(_: &mut SchemaGenerator) -> Schema {
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Quantity("a duration such as \"30s\"", |text| {
-            let seconds = text.parse().map(Duration::from_secs);
-            let span = seconds.or_else(|_| humantime::parse_duration(text)).map_err(|e| e.to_string())?;
-            in_range(span.as_millis()).map(|()| Self(span))
-        }))
+        deserializer.deserialize_any(Quantity {
+            expected: "a duration such as \"30s\"",
+            parse: parse_span,
+        })
     }
 }
 
@@ -76,63 +106,10 @@ impl Serialize for Span {
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Quantity("a size such as \"1MiB\"", |text| {
-            let bytes = text.parse::<bytesize::ByteSize>()?.as_u64();
-            in_range(bytes.into()).map(|()| Self(bytes))
-        }))
-    }
-}
-
-/// A regular expression. Its syntax is checked at once; it is compiled when first needed.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-pub struct Pattern {
-    text: String,
-    compiled: OnceLock<Option<Regex>>,
-}
-
-impl Pattern {
-    pub fn as_str(&self) -> &str {
-        &self.text
-    }
-
-    /// Reads patterns that ship with the binary, without checking their syntax.
-    pub fn built_in<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Self>, D::Error> {
-        let unchecked = |text: &String| Self { text: text.clone(), compiled: OnceLock::new() };
-        Ok(Words::deserialize(deserializer)?.as_slice().iter().map(unchecked).collect())
-    }
-
-    /// Whether all of `word` matches. `None` if the pattern is too large to compile.
-    pub fn matches(&self, word: &str) -> Option<bool> {
-        let compiled = self.compiled.get_or_init(|| Regex::new(&format!(r"\A(?s:{})\z", self.text)).ok());
-        Some(compiled.as_ref()?.is_match(word))
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match regex_syntax::parse(&text) {
-            Ok(_) => Ok(Self { text, compiled: OnceLock::new() }),
-            Err(error) => {
-                let report = error.to_string();
-                let why = report.rsplit("error: ").next().unwrap_or_default();
-                Err(format!("`{text}` is not a regular expression: {why}"))
-            }
-        }
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.text
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.text == other.text
+        deserializer.deserialize_any(Quantity {
+            expected: "a size such as \"1MiB\"",
+            parse: parse_size,
+        })
     }
 }
 
@@ -206,7 +183,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
                 let mut table = IndexMap::new();
                 while let Some(key) = entries.next_key::<String>()? {
                     if table.contains_key(&key) {
-                        return Err(de::Error::custom(format!("`{key}` is given twice; keep one")));
+                        return Err(de::Error::custom(format!(
+                            "`{key}` is given twice; keep one"
+                        )));
                     }
                     table.insert(key, entries.next_value()?);
                 }
@@ -228,5 +207,26 @@ impl<T: JsonSchema> JsonSchema for Table<T> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": "object", "additionalProperties": generator.subschema_for::<T>() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantity_is_a_bare_number_or_has_a_unit() {
+        assert_eq!(parse_span("90").unwrap(), parse_span("1m 30s").unwrap());
+        assert_eq!(parse_size("1024").unwrap(), parse_size("1KiB").unwrap());
+    }
+
+    #[test]
+    fn a_quantity_is_above_zero_and_fits_in_json() {
+        assert!(matches!(parse_span("0s"), Err(QuantityError::Zero)));
+        assert!(matches!(parse_span("10us"), Err(QuantityError::Zero)));
+        assert!(matches!(
+            parse_size("9007199254740992"),
+            Err(QuantityError::TooLarge)
+        ));
     }
 }

@@ -31,7 +31,10 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let (wanted, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("found"))?;
+        let (wanted, rest) = self
+            .0
+            .split_first()
+            .ok_or_else(|| de::Error::custom("found"))?;
         while let Some(key) = entries.next_key::<String>()? {
             match key == *wanted {
                 true => entries.next_value_seed(Seek(rest))?,
@@ -42,7 +45,10 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let (wanted, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("found"))?;
+        let (wanted, rest) = self
+            .0
+            .split_first()
+            .ok_or_else(|| de::Error::custom("found"))?;
         for _ in 0..wanted.parse().unwrap_or(0) {
             items.next_element::<IgnoredAny>()?;
         }
@@ -63,7 +69,8 @@ struct Weigh<'a>(&'a Cell<usize>);
 impl Weigh<'_> {
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
         let left = self.0.get().checked_sub(bytes);
-        left.map(|left| self.0.set(left)).ok_or_else(|| E::custom("it expands to over 32 MiB of values"))
+        left.map(|left| self.0.set(left))
+            .ok_or_else(|| E::custom("it expands to over 32 MiB of values"))
     }
 }
 
@@ -91,7 +98,14 @@ impl<'de> Visitor<'de> for Weigh<'_> {
         formatter.write_str("a plain value; quote text that starts with `!`")
     }
 
-    weightless!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_unit(), visit_none());
+    weightless!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_unit(),
+        visit_none()
+    );
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
         self.spend(text.len())

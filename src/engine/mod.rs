@@ -1,85 +1,118 @@
-//! Runs what the policy has permitted. Every tool goes through `run`.
+//! Runs what the policy has permitted, and explains failures. Every tool goes through `run`.
 
 mod admission;
-mod capture;
-mod live;
+mod backlog;
+mod error;
+mod notes;
 mod pipeline;
 mod pipes;
-mod secrets;
+mod state;
+mod symptoms;
 mod targets;
 mod wiring;
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use tokio_util::sync::CancellationToken;
-
-pub use self::admission::{Admission, Gates, Slot};
-pub use self::capture::Capture;
-pub use self::live::{Ending, Live, Outcome};
+pub use self::admission::{Admission, AdmissionError, Quotas, Slot};
+pub use self::backlog::{Backlog, Charge};
+pub use self::error::RunError;
 use self::pipes::Drain;
-use self::secrets::Masker;
+pub use self::state::{InputError, RunState};
+use crate::model::plan::Stream;
+use crate::model::{Masker, Outcome, Status};
 use crate::policy::Permit;
-use crate::sandbox::{Sandbox, Witness};
-use crate::sync::Lock;
+use crate::sandbox::{FenceInfo, Sandbox, Stop};
+use crate::sys::sync::Lock;
 
 /// How much of the output's end is searched for signs of the fence.
-const COMPLAINT_BYTES: usize = 8 << 10;
+const SEARCHED_BYTES: usize = 8 << 10;
 
+/// One call's commands, while they run.
 struct Run<'a> {
     sandbox: &'a Arc<Sandbox>,
     permit: &'a Permit,
-    live: &'a Live,
-    halt: CancellationToken,
+    state: &'a RunState,
+    stop: &'a Stop,
     /// Kept open to the end, so that a call ends with its processes and not with its pipes.
     writers: [Arc<OwnedFd>; 2],
-    ending: Ending,
-    /// The fence and the folder of the last stage that failed.
-    failed: Option<(Witness, PathBuf)>,
-    succeeded: Option<(Witness, PathBuf)>,
+    status: Status,
+    /// Whether any command has started, or has failed in its place.
+    has_run: bool,
+    last_failed: Option<Place>,
+    last_succeeded: Option<Place>,
 }
 
-impl From<std::io::Error> for Ending {
-    fn from(error: std::io::Error) -> Self {
-        Self::failure(Outcome::ProcessError, format!("The command failed to start: {}.", crate::text::cause(&error)))
-    }
+/// Where a stage ran.
+struct Place {
+    fence: FenceInfo,
+    directory: PathBuf,
 }
 
-/// Returns once every process of the call is gone. The output is in `live`.
-pub async fn run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> Ending {
-    let ending = try_run(sandbox, permit, live).await.unwrap_or_else(Ending::from);
-    Ending { duration_ms: live.started.elapsed().as_millis() as u64, ..ending }
+/// Returns once every process of the call is gone. The output is in `state`.
+///
+/// `time_spent` has gone into preparing the call, and counts towards its timeout.
+pub async fn run(
+    sandbox: &Arc<Sandbox>,
+    permit: &Permit,
+    state: &RunState,
+    time_spent: Duration,
+) -> Status {
+    let started = Instant::now();
+    let time_left = permit
+        .limits()
+        .timeout
+        .map(|timeout| timeout.saturating_sub(time_spent));
+    let deadline = time_left.and_then(|left| started.checked_add(left));
+    let mut status = try_run(sandbox, permit, state, deadline)
+        .await
+        .unwrap_or_else(|error| Status::failed(&error));
+    status.duration_ms = (time_spent + started.elapsed()).as_millis() as u64;
+    status
 }
 
-async fn try_run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> std::io::Result<Ending> {
-    let masker =
-        Masker::new(permit.launches().iter().flatten().flat_map(|launch| launch.context.secrets.clone()).collect())?;
-    let ((mut stdout, to_stdout), (mut stderr, to_stderr)) = (Drain::new(0, masker.clone())?, Drain::new(1, masker)?);
-    let halt = CancellationToken::new();
-    let writers = [to_stdout.into(), to_stderr.into()];
+async fn try_run(
+    sandbox: &Arc<Sandbox>,
+    permit: &Permit,
+    state: &RunState,
+    deadline: Option<Instant>,
+) -> Result<Status, RunError> {
+    let masker = Masker::new(
+        permit
+            .contexts()
+            .flat_map(|context| context.secrets.clone())
+            .collect(),
+    )?;
+    let (mut stdout, to_stdout) = Drain::new(Stream::Stdout, masker.clone())?;
+    let (mut stderr, to_stderr) = Drain::new(Stream::Stderr, masker)?;
+    let stop = Stop::at(deadline);
     let mut run = Run {
         sandbox,
         permit,
-        live,
-        halt: halt.clone(),
-        writers,
-        ending: Ending::new(Outcome::Exited),
-        failed: None,
-        succeeded: None,
+        state,
+        stop: &stop,
+        writers: [to_stdout.into(), to_stderr.into()],
+        status: Status::new(Outcome::Exited),
+        has_run: false,
+        last_failed: None,
+        last_succeeded: None,
     };
 
-    let mut cut_short = None;
-    let deadline = permit.allowance().timeout;
+    let mut was_cancelled = state.stop.is_cancelled();
+    if was_cancelled {
+        stop.request();
+    }
     let supervising = async {
-        cut_short = Some(tokio::select! {
+        tokio::select! {
             biased;
-            () = live.stop.cancelled() => Outcome::Cancelled,
-            () = tokio::time::sleep(deadline.unwrap_or_default()), if deadline.is_some() => Outcome::Timeout,
-            () = stdout.until_overflow(live) => Outcome::OutputCap,
-            () = stderr.until_overflow(live) => Outcome::OutputCap,
-        });
-        halt.cancel();
+            () = state.stop.cancelled() => was_cancelled = true,
+            () = sleep_until(deadline) => {}
+            () = stdout.until_overflow(state) => {}
+            () = stderr.until_overflow(state) => {}
+        }
+        stop.request();
         std::future::pending().await
     };
     let result = tokio::select! {
@@ -87,48 +120,58 @@ async fn try_run(sandbox: &Arc<Sandbox>, permit: &Permit, live: &Live) -> std::i
         result = run.steps() => result,
         never = supervising => never,
     };
-    stdout.finish(live);
-    stderr.finish(live);
-    let cut_short = cut_short.or((stdout.overflowed || stderr.overflowed).then_some(Outcome::OutputCap));
+    state.wait_for_reader().await;
+    stdout.finish(state);
+    stderr.finish(state);
+
+    let limits = permit.limits();
+    let error = match result {
+        Err(RunError::Stopped) if was_cancelled => Some(RunError::Stopped),
+        _ if stdout.overflowed || stderr.overflowed => Some(RunError::OutputCap(limits.output)),
+        Err(RunError::Stopped) => Some(RunError::Timeout(limits.timeout.unwrap_or_default())),
+        result => result.err(),
+    };
     // Closing the pipes can wait until the reply has gone out.
     let spent = (stdout, stderr, run.writers.clone());
     tokio::spawn(async move {
         tokio::task::yield_now().await;
         drop(spent);
     });
-    Ok(run.conclude(result, cut_short))
+    Ok(run.conclude(error))
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
 }
 
 impl Run<'_> {
-    fn conclude(self, result: Result<(), Ending>, cut_short: Option<Outcome>) -> Ending {
-        let Self { mut ending, permit, live, failed, succeeded, .. } = self;
-        if let Some((witness, directory)) = failed {
-            let [stdout, stderr] = live.output.locked().each_ref().map(|stream| stream.latest(COMPLAINT_BYTES));
-            ending.notes.extend(witness.explain(&format!("{stdout}\n{stderr}"), &directory));
-        } else if let Some((witness, directory)) = succeeded {
-            let stderr = live.output.locked()[1].latest(COMPLAINT_BYTES);
-            ending.notes.extend(witness.explain_success(&stderr, &directory));
+    fn conclude(mut self, error: Option<RunError>) -> Status {
+        let latest =
+            |stream: Stream| self.state.output.locked()[stream as usize].latest(SEARCHED_BYTES);
+        if let Some(Place { fence, directory }) = &self.last_failed {
+            let output = format!("{}\n{}", latest(Stream::Stdout), latest(Stream::Stderr));
+            self.status
+                .notes
+                .extend(notes::on_failure(fence, &output, directory));
+        } else if let Some(Place { fence, directory }) = &self.last_succeeded {
+            self.status
+                .notes
+                .extend(notes::on_success(fence, &latest(Stream::Stderr), directory));
         }
-        let allowance = permit.allowance();
-        let (outcome, error) = match (cut_short, result) {
-            (Some(Outcome::Timeout), _) => {
-                let limit = humantime::format_duration(allowance.timeout.unwrap_or_default());
-                (Outcome::Timeout, format!("The command timed out after {limit}."))
-            }
-            (Some(Outcome::OutputCap), _) => {
-                let fix = "Narrow it with head, tail or grep, or redirect it to a file";
-                (
-                    Outcome::OutputCap,
-                    format!("Output passed the limit of {} bytes (`limits.output`). {fix}.", allowance.output),
-                )
-            }
-            (Some(outcome), _) => (outcome, "The command was stopped on request.".into()),
-            (None, Err(failure)) => {
-                ending.notes.extend(failure.notes);
-                (failure.outcome, failure.error.unwrap_or_default())
-            }
-            (None, Ok(())) => return ending,
-        };
-        Ending { outcome, error: Some(error), exit_code: None, ..ending }
+        if let Some(error) = error {
+            self.status.fail(&error);
+        }
+        if self.has_run && self.status.outcome == Outcome::Rejected {
+            self.status.outcome = Outcome::ProcessError;
+            self.status
+                .notes
+                .push("The commands before this one did run.".into());
+        }
+        let distinct: indexmap::IndexSet<_> = self.status.notes.drain(..).collect();
+        self.status.notes.extend(distinct);
+        self.status
     }
 }

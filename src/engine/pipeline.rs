@@ -1,180 +1,287 @@
 //! Runs the steps of a plan, and the stages of each step at once.
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
-
 use futures::future::join_all;
 
 use super::pipes::Feed;
+use super::targets::Target;
 use super::wiring::{Streams, Wiring};
-use super::{Ending, Outcome, Run};
-use crate::plan::{Stage, Step, When};
-use crate::policy::Launch;
-use crate::sandbox::wire::{Exit, Reply, Request};
-use crate::sandbox::{Ended, Lease, Profile};
-use crate::sync::Lock;
-use crate::text::quote;
+use super::{Place, Run, RunError, notes};
+use crate::model::plan::{Stage, Step, When};
+use crate::model::text::quote;
+use crate::policy::Executable;
+use crate::sandbox::{Command, ExitStatus, Incident, Process, SandboxError, StageResult};
+use crate::sys::fs;
+
+/// What a shell gives a command whose redirection failed.
+const REDIRECT_FAILED: ExitStatus = ExitStatus::Code(1);
 
 impl Run<'_> {
-    pub(super) async fn steps(&mut self) -> Result<(), Ending> {
+    pub(super) async fn steps(&mut self) -> Result<(), RunError> {
         let permit = self.permit;
-        let mut has_run = false;
-        for (step, launches) in permit.plan().steps.iter().zip(permit.launches()) {
-            let succeeded = self.ending.exit_code == Some(0);
+        for (step, executables) in permit.plan().steps.iter().zip(permit.executables()) {
+            let succeeded = self.status.exit_code == Some(0);
             let is_skipped = match step.when {
                 When::Always => false,
                 When::AfterSuccess => !succeeded,
                 When::AfterFailure => succeeded,
             };
-            if is_skipped || self.halt.is_cancelled() {
-                continue;
+            match (is_skipped, step.stages.is_empty()) {
+                (true, _) => {}
+                (false, true) => self.change_directory(step).await?,
+                (false, false) => self.pipeline(step, executables).await?,
             }
-            if step.stages.is_empty() {
-                self.enter(step).await?;
-                continue;
-            }
-            if has_run {
-                self.check_globs(step, launches).await?;
-            }
-            let more = self.live.input_queue.locked().take();
-            let first = permit.plan().stdin.clone().filter(|_| !has_run);
-            let input =
-                (first.is_some() || more.is_some()).then(|| Feed::new(first.unwrap_or_default(), more)).transpose()?;
-            let wiring = self.wire(step, launches, input).await?;
-            self.pipeline(step, launches, wiring).await?;
-            has_run = true;
         }
         Ok(())
     }
 
-    pub(super) async fn ask(
+    pub(super) async fn unless_stopped<T>(
         &self,
-        profile: &Arc<Profile>,
-        request: Request,
-        descriptors: &[BorrowedFd<'_>],
-    ) -> Result<(Lease, Reply), Ending> {
-        self.sandbox.ask(profile, request, descriptors).await.map_err(Ending::rejected)
+        request: impl Future<Output = Result<T, SandboxError>>,
+    ) -> Result<T, SandboxError> {
+        self.stop
+            .unless_due(request)
+            .await
+            .ok_or(SandboxError::Stopped)?
     }
 
-    /// A `cd`. The command that follows it is the one whose grants must reach the folder.
-    async fn enter(&mut self, step: &Step) -> Result<(), Ending> {
-        let mut later = self.permit.plan().steps.iter().zip(self.permit.launches());
-        let next = later.find_map(|(other, launches)| launches.first().filter(|_| other.directory == step.directory));
-        let profile = &next.map_or(self.permit.base(), |launch| &launch.context).profile;
-        let (lease, reply) = self.ask(profile, Request::Enter(step.directory.clone()), &[]).await?;
-        lease.release();
-        (self.ending.exit_code, self.ending.signal) = (Some(0), None);
-        if let Reply::Refused(why) = reply { Err(Ending::rejected(why)) } else { Ok(()) }
+    /// The command that follows a `cd` is the one whose grants must reach the folder.
+    async fn change_directory(&mut self, step: &Step) -> Result<(), RunError> {
+        let steps = self
+            .permit
+            .plan()
+            .steps
+            .iter()
+            .zip(self.permit.executables());
+        let mut in_folder = steps.filter(|(other, _)| other.directory == step.directory);
+        let next = in_folder.find_map(|(_, executables)| executables.first());
+        let context = next.map_or(self.permit.base(), |executable| &executable.context);
+        self.unless_stopped(self.sandbox.enter(&context.profile, &step.directory))
+            .await?;
+        self.status.exit_code = Some(0);
+        self.status.signal = None;
+        Ok(())
     }
 
-    /// Globs were expanded so that the call could be judged. An earlier step may have changed what they match.
-    async fn check_globs(&self, step: &Step, launches: &[Launch]) -> Result<(), Ending> {
-        for (stage, launch) in step.stages.iter().zip(launches) {
+    /// Globs were expanded so that the call could be judged. An earlier step may have changed
+    /// what they match.
+    async fn check_globs(&self, step: &Step, executables: &[Executable]) -> Result<(), RunError> {
+        for (stage, executable) in step.stages.iter().zip(executables) {
             for (pattern, judged) in &stage.globs {
-                let matches = self.sandbox.glob(&launch.context.profile, &step.directory, pattern).await;
-                if matches.map_err(Ending::rejected)? != *judged {
-                    let (pattern, program) = (quote(pattern), quote(&stage.argv[0]));
-                    return Err(Ending::rejected(format!(
-                        "The earlier commands ran, and changed what {pattern} matches. Run {program} and the rest in a new call."
-                    )));
+                let expanding =
+                    self.sandbox
+                        .glob(&executable.context.profile, &step.directory, pattern);
+                if self.unless_stopped(expanding).await? != *judged {
+                    return Err(RunError::GlobChanged {
+                        pattern: pattern.clone(),
+                        program: stage.argv[0].clone(),
+                    });
                 }
             }
         }
         Ok(())
     }
 
-    async fn pipeline(&mut self, step: &Step, launches: &[Launch], wiring: Wiring) -> Result<(), Ending> {
-        let (mut leases, mut failure) = (Vec::new(), None);
-        for ((stage, launch), streams) in step.stages.iter().zip(launches).zip(wiring.streams) {
-            if failure.is_none() {
-                self.ending.notes.extend(self.sandbox.open_inlets(&launch.context.profile));
-                failure = self.start(step, stage, launch, streams).await.map(|lease| leases.push(lease)).err();
-            }
+    async fn pipeline(&mut self, step: &Step, executables: &[Executable]) -> Result<(), RunError> {
+        if self.has_run {
+            self.check_globs(step, executables).await?;
         }
-        if failure.is_some() {
-            self.halt.cancel();
-        }
-        let feeding = async {
-            join_all(wiring.feeds.into_iter().map(Feed::run)).await;
-            std::future::pending().await
+        let first_input = self.permit.plan().stdin.clone().filter(|_| !self.has_run);
+        let input = match (first_input, self.state.take_input()) {
+            (None, None) => None,
+            (first, more) => Some(Feed::new(first.unwrap_or_default(), more)?),
         };
-        let ended: Vec<Ended> = tokio::select! {
-            biased;
-            ended = join_all(leases.into_iter().map(|lease| lease.wait(&self.halt))) => ended,
-            never = feeding => never,
-        };
-        for target in wiring.targets {
-            let exit = ended.get(target.stage).and_then(|ended| ended.exit).filter(|_| !self.halt.is_cancelled());
-            match target.finish(exit).await {
-                Ok(note) => self.ending.notes.extend(note),
-                Err(why) => failure = failure.or(Some(Ending::failure(Outcome::ProcessError, why))),
-            }
+        let Wiring {
+            streams,
+            feeds,
+            targets,
+            ..
+        } = self.wire(step, executables, input).await?;
+
+        // `None` stands for a stage whose redirection failed.
+        let mut processes = Vec::new();
+        let started = self
+            .start_all(step, executables, streams, &mut processes)
+            .await;
+        if started.is_err() {
+            self.stop.request();
         }
-        if ended.iter().any(|each| each.exit.is_none()) && !self.halt.is_cancelled() {
-            failure =
-                Some(Ending::failure(Outcome::ProcessError, "The command's cell was killed, and the command with it."));
-        }
-        self.record(step, ended);
-        failure.map_or(Ok(()), Err)
+        let results = self.wait_for_all(processes, feeds).await;
+        let written = self.finish_targets(targets, &results).await;
+        let ended = self.record(step, results);
+        started.and(ended).and(written)
     }
 
-    async fn start(&self, step: &Step, stage: &Stage, launch: &Launch, streams: Streams) -> Result<Lease, Ending> {
-        let inherited = launch.context.env.iter().map(|(name, value)| (name.clone(), value.clone()));
-        let env = inherited.chain(stage.env.iter().map(|(name, value)| (name.into(), value.into()))).collect();
-        let [stdout, stderr] = streams.outputs.each_ref().map(|output| output.as_ref().map(|output| output.as_fd()));
-        let given = [streams.stdin.as_ref().map(AsFd::as_fd), stdout, stderr];
-        let request = Request::Run {
-            program: launch.program.clone().into(),
-            argv: stage.argv.clone(),
-            env,
-            directory: step.directory.clone(),
-            streams: given.map(|stream| stream.is_some()),
-        };
-        let descriptors: Vec<_> = given.into_iter().flatten().collect();
-        let (lease, reply) = self.ask(&launch.context.profile, request, &descriptors).await?;
-        let failure = match reply {
-            Reply::Refused(why) => Ending::rejected(why),
-            Reply::Failed(why) => {
-                let (real, cause) =
-                    (crate::paths::Trace::of(&launch.program).real, why.rsplit(':').next().unwrap_or_default());
-                let notes = lease.witness().explain(&format!("'{}': {cause}", real.display()), &step.directory);
-                Ending { notes, ..Ending::failure(Outcome::ProcessError, why) }
+    /// Adds to `processes` until one cannot start.
+    async fn start_all(
+        &mut self,
+        step: &Step,
+        executables: &[Executable],
+        streams: Vec<Streams>,
+        processes: &mut Vec<Option<Process>>,
+    ) -> Result<(), RunError> {
+        for ((stage, executable), streams) in step.stages.iter().zip(executables).zip(streams) {
+            if let Some(failed) = &streams.failed_redirect {
+                self.status.notes.extend(failed.note.clone());
+                streams.report_failure().await?;
+                processes.push(None);
+            } else {
+                processes.push(Some(self.start(step, stage, executable, streams).await?));
             }
-            _ => return Ok(lease),
-        };
-        lease.release();
-        Err(failure)
+            self.has_run = true;
+        }
+        Ok(())
     }
 
-    fn record(&mut self, step: &Step, ended: Vec<Ended>) {
-        let exits: Vec<_> = ended.iter().map(|each| each.exit.unwrap_or(Exit::Signal(libc::SIGKILL))).collect();
-        let code = |exit: &Exit| match exit {
-            Exit::Code(code) => *code,
-            Exit::Signal(signal) => 128 + signal,
+    async fn start(
+        &mut self,
+        step: &Step,
+        stage: &Stage,
+        executable: &Executable,
+        streams: Streams,
+    ) -> Result<Process, RunError> {
+        let context = &executable.context;
+        let unpublished = self.sandbox.publish_ports(&context.profile);
+        self.status
+            .notes
+            .extend(unpublished.iter().map(ToString::to_string));
+        let inherited = context
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone()));
+        let assigned = stage
+            .env
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        let command = Command {
+            program: &executable.path,
+            argv: &stage.argv,
+            env: inherited.chain(assigned).collect(),
+            directory: &step.directory,
+            streams: streams.descriptors(),
         };
-        let ending = &mut self.ending;
-        (ending.exit_code, ending.signal) = match exits.last().filter(|_| exits.len() == step.stages.len()) {
-            Some(Exit::Code(code)) => (Some(*code), None),
-            Some(Exit::Signal(signal)) => (None, Some(*signal)),
-            None => (None, None),
-        };
-        ending.stage_exit_codes = exits.iter().map(code).filter(|_| step.stages.len() > 1).collect();
-        for (index, (each, exit)) in ended.into_iter().zip(&exits).enumerate() {
-            ending.incidents.extend(each.notes);
-            // A writer that its reader no longer needs is ended by SIGPIPE, and that is no failure.
-            if [0, 128 + libc::SIGPIPE].contains(&code(exit)) || self.halt.is_cancelled() {
-                self.succeeded = Some((each.witness, step.directory.clone()));
-                continue;
-            }
-            if index + 1 < exits.len() {
-                let program = quote(&step.stages[index].argv[0]);
-                ending.notes.push(format!(
-                    "Stage {} of the pipeline, {program}, exited with {}.",
-                    index + 1,
-                    code(exit)
+        let started = self
+            .sandbox
+            .spawn(&context.profile, &command, self.stop)
+            .await;
+        match &started {
+            Ok(_) => tracing::debug!("started {} in a cell", executable.path.display()),
+            Err(SandboxError::CannotStart { cause, fence, .. }) => {
+                let program = fs::real_path(&executable.path);
+                self.status.notes.extend(notes::on_path_error(
+                    fence,
+                    &program,
+                    cause,
+                    &step.directory,
                 ));
             }
-            self.failed = Some((each.witness, step.directory.clone()));
+            Err(_) => {}
+        }
+        Ok(started?)
+    }
+
+    async fn wait_for_all(
+        &self,
+        processes: Vec<Option<Process>>,
+        feeds: Vec<Feed>,
+    ) -> Vec<Option<StageResult>> {
+        let wait = |process: Option<Process>| async { Some(process?.wait(self.stop).await) };
+        let feeding = async {
+            join_all(feeds.into_iter().map(Feed::run)).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            results = join_all(processes.into_iter().map(wait)) => results,
+            never = feeding => never,
+        }
+    }
+
+    async fn finish_targets(
+        &mut self,
+        targets: Vec<Target>,
+        results: &[Option<StageResult>],
+    ) -> Result<(), RunError> {
+        let mut outcome = Ok(());
+        for target in targets {
+            let result = results.get(target.stage).and_then(Option::as_ref);
+            let status = result
+                .filter(|result| !result.was_stopped)
+                .and_then(|result| result.status);
+            match target.finish(status).await {
+                Ok(note) => self.status.notes.extend(note),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+
+    /// Fails if a stage did not end by itself.
+    fn record(&mut self, step: &Step, results: Vec<Option<StageResult>>) -> Result<(), RunError> {
+        let status_of = |result: &Option<StageResult>| match result {
+            Some(result) => result.status.unwrap_or(ExitStatus::Signal(libc::SIGKILL)),
+            None => REDIRECT_FAILED,
+        };
+        let statuses: Vec<_> = results.iter().map(status_of).collect();
+        let last = statuses.get(step.stages.len() - 1).copied();
+        self.status.exit_code = if let Some(ExitStatus::Code(code)) = last {
+            Some(code)
+        } else {
+            None
+        };
+        self.status.signal = if let Some(ExitStatus::Signal(signal)) = last {
+            Some(signal)
+        } else {
+            None
+        };
+        self.status.stage_exit_codes.clear();
+        if step.stages.len() > 1 {
+            self.status
+                .stage_exit_codes
+                .extend(statuses.iter().map(|status| status.as_code()));
+        }
+
+        let mut ended = Ok(());
+        for (index, (result, status)) in results.into_iter().zip(statuses).enumerate() {
+            let was_stopped = result.as_ref().is_some_and(|result| result.was_stopped);
+            // A writer that its reader no longer needs is ended by SIGPIPE, and that is no failure.
+            let has_failed = !was_stopped
+                && ![0, ExitStatus::Signal(libc::SIGPIPE).as_code()].contains(&status.as_code());
+            if has_failed && index + 1 < step.stages.len() {
+                let program = quote(&step.stages[index].argv[0]);
+                let code = status.as_code();
+                self.status.notes.push(format!(
+                    "Stage {} of the pipeline, {program}, exited with {code}.",
+                    index + 1
+                ));
+            }
+            let Some(result) = result else { continue };
+            if was_stopped && self.stop.is_due() {
+                ended = ended.and(Err(RunError::Stopped));
+            } else if result.status.is_none() {
+                ended = ended.and(Err(RunError::CellKilled));
+            }
+            self.record_stage(step, result, has_failed.then_some(status));
+        }
+        ended
+    }
+
+    fn record_stage(&mut self, step: &Step, result: StageResult, failure: Option<ExitStatus>) {
+        let describe = |incident: &Incident| notes::on_incident(&result.fence, incident);
+        self.status
+            .incidents
+            .extend(result.incidents.iter().map(describe));
+        let place = Place {
+            fence: result.fence,
+            directory: step.directory.clone(),
+        };
+        match failure {
+            Some(status) => {
+                self.status
+                    .notes
+                    .extend(notes::on_exit(&place.fence, status));
+                self.last_failed = Some(place);
+            }
+            None => self.last_succeeded = Some(place),
         }
     }
 }

@@ -8,9 +8,10 @@ use rustix::buffer::spare_capacity;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::sync::mpsc;
 
-use super::Live;
-use super::secrets::Masker;
-use crate::sandbox::readiness;
+use super::RunState;
+use crate::model::Masker;
+use crate::model::plan::Stream;
+use crate::sys::{pipe, readiness};
 
 /// A pipe's usual size. A read that comes back this full shows a fast writer.
 const FULL_PIPE: usize = 64 << 10;
@@ -18,13 +19,9 @@ const LARGE_READ: usize = 256 << 10;
 /// More than any pipe holds. Only a writer that was smuggled to another call could go past it.
 const FINAL_READS: usize = 64;
 
-pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
-}
-
 /// Reads one of a call's two output streams.
 pub struct Drain {
-    stream: usize,
+    stream: Stream,
     pipe: readiness::Watched<OwnedFd>,
     buffer: Vec<u8>,
     masker: Masker,
@@ -33,46 +30,64 @@ pub struct Drain {
 
 impl Drain {
     /// Also returns the end to write to.
-    pub fn new(stream: usize, masker: Masker) -> io::Result<(Self, OwnedFd)> {
-        let (reader, writer) = pipe()?;
+    pub fn new(stream: Stream, masker: Masker) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = pipe::new()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
         let pipe = readiness::watch(reader, Interest::READABLE)?;
-        Ok((Self { stream, pipe, buffer: Vec::with_capacity(FULL_PIPE), masker, overflowed: false }, writer))
+        Ok((
+            Self {
+                stream,
+                pipe,
+                buffer: Vec::with_capacity(FULL_PIPE),
+                masker,
+                overflowed: false,
+            },
+            writer,
+        ))
     }
 
     /// Returns whether there may be more to read at once.
-    fn read(&mut self, live: &Live) -> bool {
+    fn read(&mut self, state: &RunState) -> bool {
         self.buffer.clear();
-        let count = rustix::io::read(self.pipe.get_ref().as_fd(), spare_capacity(&mut self.buffer)).unwrap_or(0);
+        let count = rustix::io::read(
+            self.pipe.get_ref().as_fd(),
+            spare_capacity(&mut self.buffer),
+        )
+        .unwrap_or(0);
         let filled = count == self.buffer.capacity();
         if filled && count < LARGE_READ {
-            crate::sandbox::resize_pipe(self.pipe.get_ref().as_fd(), crate::sandbox::LARGEST_PIPE_BYTES);
+            pipe::resize(self.pipe.get_ref().as_fd(), pipe::LARGEST_BYTES);
             self.buffer.reserve_exact(LARGE_READ - count);
         }
         if count > 0 {
-            self.overflowed |= live.record(self.stream, &self.masker.mask(&self.buffer));
+            self.overflowed |= state.record(self.stream, &self.masker.mask(&self.buffer));
         }
         filled
     }
 
     /// Returns only when the output limit calls for a kill. Safe to cancel.
-    pub async fn until_overflow(&mut self, live: &Live) {
+    pub async fn until_overflow(&mut self, state: &RunState) {
         while !self.overflowed {
             // Readiness is cleared first, so that a write during the read is not missed.
             match self.pipe.readable().await {
                 Ok(mut ready) => ready.clear_ready(),
                 Err(_runtime_is_closing) => std::future::pending().await,
             }
-            while self.read(live) && !self.overflowed {
+            loop {
+                state.wait_for_reader().await;
+                if !self.read(state) || self.overflowed {
+                    break;
+                }
                 tokio::task::yield_now().await;
             }
         }
     }
 
     /// Takes what is left, once every writer has ended.
-    pub fn finish(&mut self, live: &Live) {
-        let _ = (0..FINAL_READS).all(|_| self.read(live));
-        self.overflowed |= live.record(self.stream, &self.masker.mask(&[]));
+    pub fn finish(&mut self, state: &RunState) {
+        let _ = (0..FINAL_READS).all(|_| self.read(state));
+        self.overflowed |= state.record(self.stream, &self.masker.mask(&[]));
+        self.buffer = Vec::new();
     }
 }
 
@@ -86,11 +101,18 @@ pub struct Feed {
 impl Feed {
     /// Also returns the end to read from.
     pub fn new(first: Bytes, more: Option<mpsc::Receiver<Bytes>>) -> io::Result<(Self, OwnedFd)> {
-        let (reader, writer) = pipe()?;
+        let (reader, writer) = pipe::new()?;
         if first.len() > FULL_PIPE {
-            crate::sandbox::resize_pipe(writer.as_fd(), crate::sandbox::LARGEST_PIPE_BYTES);
+            pipe::resize(&writer, pipe::LARGEST_BYTES);
         }
-        Ok((Self { pipe: tokio::net::unix::pipe::Sender::from_owned_fd(writer)?, first, more }, reader))
+        Ok((
+            Self {
+                pipe: tokio::net::unix::pipe::Sender::from_owned_fd(writer)?,
+                first,
+                more,
+            },
+            reader,
+        ))
     }
 
     /// A command need not read its input, so a broken pipe just ends this.

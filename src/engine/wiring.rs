@@ -1,28 +1,38 @@
 //! Opens a pipeline's redirections and joins its stages, before any of them starts.
 
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use super::pipes::{Feed, pipe};
+use super::pipes::Feed;
 use super::targets::Target;
-use super::{Ending, Run};
-use crate::paths::{Stamp, Trace};
-use crate::plan::{Redirect, Step, Stream};
-use crate::policy::Launch;
-use crate::sandbox::wire::{OpenFor, Reply, Request};
-use crate::text::quote;
+use super::{Run, RunError, notes};
+use crate::model::plan::{NULL_DEVICE, Redirect, Step, Stream};
+use crate::model::{Profile, text};
+use crate::policy::Executable;
+use crate::sandbox::{OpenError, OpenFor, SandboxError};
+use crate::sys::fs::{self, Stamp};
+use crate::sys::pipe;
+use crate::sys::sync::blocking;
 
-const NULL_DEVICE: &str = "/dev/null";
 /// Modest, since the kernel gives each user 64 MiB for all their pipes.
 const STAGE_PIPE_BYTES: usize = 256 << 10;
 
 /// One stage's streams. Where one is `None`, the cell supplies its own `/dev/null`.
-#[derive(Default)]
 pub struct Streams {
-    pub stdin: Option<OwnedFd>,
+    stdin: Option<OwnedFd>,
     /// Standard output, then standard error.
-    pub outputs: [Option<Arc<OwnedFd>>; 2],
+    outputs: [Option<Arc<OwnedFd>>; 2],
+    /// As in a shell, the command then fails without starting, and the rest goes on.
+    pub failed_redirect: Option<FailedRedirect>,
+}
+
+pub struct FailedRedirect {
+    /// Its position among the stage's redirections. Later ones are not applied.
+    position: usize,
+    message: String,
+    pub note: Option<String>,
 }
 
 #[derive(Default)]
@@ -31,40 +41,75 @@ pub struct Wiring {
     pub feeds: Vec<Feed>,
     pub targets: Vec<Target>,
     inputs: Vec<Stamp>,
+    /// Each file that is written, so that two redirections to it share one offset.
     writers: Vec<(Stamp, Arc<OwnedFd>)>,
 }
 
+impl Streams {
+    pub fn descriptors(&self) -> [Option<BorrowedFd<'_>>; 3] {
+        let [stdout, stderr] = self
+            .outputs
+            .each_ref()
+            .map(|output| output.as_deref().map(AsFd::as_fd));
+        [self.stdin.as_ref().map(AsFd::as_fd), stdout, stderr]
+    }
+
+    /// Writes the message of the failed redirection to wherever the stage's stderr goes by then.
+    pub async fn report_failure(self) -> std::io::Result<()> {
+        let [_, Some(stderr)] = self.outputs else {
+            return Ok(());
+        };
+        let message = self
+            .failed_redirect
+            .map(|failed| failed.message)
+            .unwrap_or_default();
+        let mut stderr = File::from(stderr.try_clone()?);
+        // Its reader may have gone, or may be waiting for this thread.
+        let _ = blocking(move || stderr.write_all(message.as_bytes())).await;
+        Ok(())
+    }
+}
+
 impl Wiring {
-    fn add_target(
+    fn writer_for(
         &mut self,
         step: &Step,
         stage: usize,
         name: &str,
         file: File,
         purpose: OpenFor,
-    ) -> Result<Arc<OwnedFd>, Ending> {
+    ) -> Result<Arc<OwnedFd>, RunError> {
         let metadata = file.metadata()?;
-        let (identity, holds_data) = (Stamp::identity_of(&metadata), metadata.len() > 0);
+        let identity = Stamp::identity_of(&metadata);
         if let Some((_, writer)) = self.writers.iter().find(|(known, _)| *known == identity) {
             return Ok(writer.clone());
         }
-        let arguments = step.stages.iter().flat_map(|stage| &stage.argv[1..]).filter(|_| holds_data);
-        let mut named =
-            arguments.flat_map(|word| [Some(&**word), word.split_once('=').map(|(_, value)| value)]).flatten();
-        if self.inputs.contains(&identity)
-            || named.any(|word| Stamp::identity(&step.directory.join(word)) == Some(identity))
-        {
-            let name = quote(name);
-            return Err(Ending::rejected(format!(
-                "{name} is also an input or an argument, so it is left intact. Write to another file."
-            )));
+        let holds_data = metadata.len() > 0;
+        if self.inputs.contains(&identity) || (holds_data && is_an_argument(step, identity)) {
+            return Err(RunError::TargetIsInput(name.into()));
         }
-        let (target, writer) = Target::new(name, stage, file, holds_data && purpose == OpenFor::Writing)?;
-        let writer = Arc::new(writer);
-        self.targets.push(target);
+        let writer = if holds_data && purpose == OpenFor::Writing {
+            let (target, writer) = Target::new(name, stage, file)?;
+            self.targets.push(target);
+            Arc::new(writer)
+        } else {
+            Arc::new(file.into())
+        };
         self.writers.push((identity, writer.clone()));
         Ok(writer)
     }
+}
+
+/// Whether a word of the pipeline, or what follows its `=`, names this file.
+fn is_an_argument(step: &Step, file: Stamp) -> bool {
+    let names_file = |word: &str| Stamp::identity(&step.directory.join(word)) == Some(file);
+    let mut words = step.stages.iter().flat_map(|stage| &stage.argv[1..]);
+    words.any(|word| {
+        names_file(word)
+            || word
+                .split_once('=')
+                .is_some_and(|(_, value)| names_file(value))
+    })
 }
 
 impl Run<'_> {
@@ -72,80 +117,169 @@ impl Run<'_> {
     pub(super) async fn wire(
         &self,
         step: &Step,
-        launches: &[Launch],
+        executables: &[Executable],
         first_input: Option<(Feed, OwnedFd)>,
-    ) -> Result<Wiring, Ending> {
+    ) -> Result<Wiring, RunError> {
         let mut wiring = Wiring::default();
         let (feed, mut upstream) = first_input.unzip();
         wiring.feeds.extend(feed);
         for index in 0..step.stages.len() {
-            let mut streams = Streams { stdin: upstream.take(), outputs: self.writers.clone().map(Some) };
+            let mut streams = Streams {
+                stdin: upstream.take(),
+                outputs: self.writers.clone().map(Some),
+                failed_redirect: None,
+            };
             if index + 1 < step.stages.len() {
-                let (reader, writer) = pipe()?;
-                crate::sandbox::resize_pipe(writer.as_fd(), STAGE_PIPE_BYTES);
-                (upstream, streams.outputs[0]) = (Some(reader), Some(writer.into()));
+                let (reader, writer) = pipe::new()?;
+                pipe::resize(&writer, STAGE_PIPE_BYTES);
+                upstream = Some(reader);
+                streams.outputs[Stream::Stdout as usize] = Some(writer.into());
             }
             wiring.streams.push(streams);
         }
-        let mut redirects = Vec::new();
-        for (at, stage) in step.stages.iter().enumerate() {
-            redirects.extend(stage.redirects.iter().map(|redirect| (at, redirect)));
+        // Inputs come first, so that no file is written that another stage reads.
+        for (index, executable) in executables.iter().enumerate() {
+            self.wire_inputs(&mut wiring, step, index, &executable.context.profile)
+                .await?;
         }
-        // Inputs come first, so that a missing one is found before any file is created.
-        for &(at, redirect) in &redirects {
-            wiring.streams[at].stdin = match redirect {
-                Redirect::Input(path) if path == NULL_DEVICE => None,
-                Redirect::Input(path) => {
-                    let file = self.open(step, &launches[at], path, OpenFor::Reading).await?;
-                    wiring.inputs.push(Stamp::identity_of(&file.metadata()?));
-                    Some(file.into())
-                }
-                Redirect::Text(text) => {
-                    let (feed, reader) = Feed::new(text.clone().into(), None)?;
-                    wiring.feeds.push(feed);
-                    Some(reader)
-                }
-                _ => continue,
-            };
-        }
-        for (at, redirect) in redirects {
-            let (stream, writer) = match redirect {
-                Redirect::Join(stream) => {
-                    (stream, wiring.streams[at].outputs[usize::from(*stream == Stream::Stdout)].clone())
-                }
-                Redirect::Output { stream, path, .. } if path == NULL_DEVICE => (stream, None),
-                Redirect::Output { stream, path, append } => {
-                    let purpose = if *append { OpenFor::Appending } else { OpenFor::Writing };
-                    let file = self.open(step, &launches[at], path, purpose).await?;
-                    (stream, Some(wiring.add_target(step, at, path, file, purpose)?))
-                }
-                _ => continue,
-            };
-            wiring.streams[at].outputs[*stream as usize] = writer;
+        for (index, executable) in executables.iter().enumerate() {
+            self.wire_outputs(&mut wiring, step, index, &executable.context.profile)
+                .await?;
         }
         wiring.writers.clear();
         Ok(wiring)
     }
 
-    /// The stage's own cell opens the file, so its grants and masks apply.
-    async fn open(&self, step: &Step, launch: &Launch, name: &str, purpose: OpenFor) -> Result<File, Ending> {
-        let refusal = |why: &str| Ending::rejected(format!("{} cannot be opened for redirection: {why}.", quote(name)));
+    async fn wire_inputs(
+        &self,
+        wiring: &mut Wiring,
+        step: &Step,
+        index: usize,
+        profile: &Arc<Profile>,
+    ) -> Result<(), RunError> {
+        let streams = &mut wiring.streams[index];
+        for (position, redirect) in step.stages[index].redirects.iter().enumerate() {
+            match redirect {
+                Redirect::Input(path) if path == NULL_DEVICE => streams.stdin = None,
+                Redirect::Input(path) => match self
+                    .open(step, profile, position, path, OpenFor::Reading)
+                    .await?
+                {
+                    Ok(file) => {
+                        wiring.inputs.push(Stamp::identity_of(&file.metadata()?));
+                        streams.stdin = Some(file.into());
+                    }
+                    Err(failed) => {
+                        streams.failed_redirect = Some(failed);
+                        break;
+                    }
+                },
+                Redirect::Text(text) => {
+                    let (feed, reader) = Feed::new(text.clone().into(), None)?;
+                    wiring.feeds.push(feed);
+                    streams.stdin = Some(reader);
+                }
+                Redirect::Output { .. } | Redirect::Join(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn wire_outputs(
+        &self,
+        wiring: &mut Wiring,
+        step: &Step,
+        index: usize,
+        profile: &Arc<Profile>,
+    ) -> Result<(), RunError> {
+        let failed_at = wiring.streams[index]
+            .failed_redirect
+            .as_ref()
+            .map_or(usize::MAX, |failed| failed.position);
+        for (position, redirect) in step.stages[index]
+            .redirects
+            .iter()
+            .enumerate()
+            .take(failed_at)
+        {
+            let (stream, writer) = match redirect {
+                Redirect::Join(stream) => (
+                    stream,
+                    wiring.streams[index].outputs[stream.other() as usize].clone(),
+                ),
+                Redirect::Output { stream, path, .. } if path == NULL_DEVICE => (stream, None),
+                Redirect::Output {
+                    stream,
+                    path,
+                    append,
+                } => {
+                    let purpose = if *append {
+                        OpenFor::Appending
+                    } else {
+                        OpenFor::Writing
+                    };
+                    match self.open(step, profile, position, path, purpose).await? {
+                        Ok(file) => (
+                            stream,
+                            Some(wiring.writer_for(step, index, path, file, purpose)?),
+                        ),
+                        Err(failed) => {
+                            wiring.streams[index].failed_redirect = Some(failed);
+                            break;
+                        }
+                    }
+                }
+                Redirect::Input(_) | Redirect::Text(_) => continue,
+            };
+            wiring.streams[index].outputs[*stream as usize] = writer;
+        }
+        Ok(())
+    }
+
+    /// The stage's own cell opens the file, so its grants and masks apply. What the system refuses
+    /// fails the stage alone. What the server refuses ends the call.
+    async fn open(
+        &self,
+        step: &Step,
+        profile: &Arc<Profile>,
+        position: usize,
+        name: &str,
+        purpose: OpenFor,
+    ) -> Result<Result<File, FailedRedirect>, RunError> {
         let contained = step.contain(&self.permit.plan().directory, name);
-        let (base, path) = contained.ok_or_else(|| refusal("it is outside the call's directory"))?;
-        let (profile, full) = (&launch.context.profile, step.directory.join(name));
+        let (base, path) =
+            contained.ok_or_else(|| RunError::BadTarget(name.into(), OpenError::LeadsOutside))?;
+        let full = step.directory.join(name);
         // The fence sees to this too, but only where there is one.
         let identity = Stamp::identity(&full).filter(|_| purpose != OpenFor::Reading);
-        if identity.is_some() && profile.protected_paths.iter().any(|path| Stamp::identity(path) == identity) {
-            return Err(refusal("it is protected, since the server reads its policy from it"));
+        if identity.is_some()
+            && profile
+                .protected_paths
+                .iter()
+                .any(|path| Stamp::identity(path) == identity)
+        {
+            return Err(RunError::TargetIsPolicy(name.into()));
         }
-        let (lease, reply) = self.ask(profile, Request::Open { base, path, purpose }, &[]).await?;
-        let witness = lease.witness();
-        match (reply, lease.release()) {
-            (Reply::Refused(why), _) => {
-                let notes = witness.explain(&format!("'{}': {why}", full.display()), &Trace::of(&step.directory).real);
-                Err(Ending { notes, ..refusal(why.trim_end_matches('.')) })
+        match self
+            .unless_stopped(self.sandbox.open(profile, &base, &path, purpose))
+            .await
+        {
+            Ok(file) => Ok(Ok(file)),
+            Err(SandboxError::CannotOpen {
+                cause: OpenError::Os(cause),
+                fence,
+            }) => Ok(Err(FailedRedirect {
+                position,
+                message: format!(
+                    "shellfence: {}: {cause}\n",
+                    text::visible(&text::clip(name, 400))
+                ),
+                note: notes::on_path_error(&fence, &full, &cause, &fs::real_path(&step.directory)),
+            })),
+            Err(SandboxError::CannotOpen { cause, .. }) => {
+                Err(RunError::BadTarget(name.into(), cause))
             }
-            (_, descriptor) => descriptor.map(File::from).ok_or_else(|| refusal("the sandbox sent no file")),
+            Err(error) => Err(error.into()),
         }
     }
 }

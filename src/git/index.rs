@@ -7,43 +7,62 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::reading::{self, ReadError};
+
 const MAX_INDEX_BYTES: u64 = 1 << 29;
 const MAX_NAME_BYTES: usize = 4096;
 pub const MAX_GITLINKS: usize = 10_000;
 
-pub fn gitlinks(git_dir: &Path, hash_bytes: usize) -> Vec<PathBuf> {
+pub fn gitlinks(git_dir: &Path, hash_bytes: usize) -> Result<Vec<PathBuf>, ReadError> {
     let mut found = Vec::new();
     let mut collect = |index: &Path, takes_all: bool| {
+        let bytes = reading::read(index, MAX_INDEX_BYTES)?.unwrap_or_default();
         let mut has_nameless = false;
-        each_entry(index, hash_bytes, |is_gitlink, name| match name {
+        each_entry(&bytes, hash_bytes, |is_gitlink, name| match name {
             [] => has_nameless |= is_gitlink,
-            _ if (is_gitlink || takes_all) && found.len() <= MAX_GITLINKS => found.push(OsStr::from_bytes(name).into()),
+            _ if (is_gitlink || takes_all) && found.len() <= MAX_GITLINKS => {
+                found.push(OsStr::from_bytes(name).into())
+            }
             _ => {}
         });
-        has_nameless
+        Ok(has_nameless)
     };
     // In a split index, an entry that replaces a shared one has no name of its own.
-    let has_nameless = collect(&git_dir.join("index"), false);
-    for entry in git_dir.read_dir().into_iter().flatten().flatten() {
-        if entry.file_name().as_bytes().starts_with(b"sharedindex.") {
-            collect(&entry.path(), has_nameless);
+    let has_nameless = collect(&git_dir.join("index"), false)?;
+    for path in reading::list(git_dir)? {
+        if path
+            .file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(b"sharedindex."))
+        {
+            collect(&path, has_nameless)?;
         }
     }
-    found
+    Ok(found)
 }
 
-fn each_entry(index: &Path, hash_bytes: usize, mut visit: impl FnMut(bool, &[u8])) -> Option<()> {
-    let bytes = super::reading::read(index, MAX_INDEX_BYTES)?;
+/// Stops where the index is cut short, as git does.
+fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(bool, &[u8])) -> Option<()> {
     let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-    let (is_compressed, count) = (number(4)? == 4, number(8)?);
-    let (mut start, mut name) = (12, Vec::new());
+    let is_compressed = number(4)? == 4;
+    let count = number(8)?;
+    let mut start = 12;
+    let mut name = Vec::new();
     for _ in 0..count {
-        let (mode, flags) = (number(start + 24)?, number(start + 38 + hash_bytes)?);
+        let mode = number(start + 24)?;
+        let flags = number(start + 38 + hash_bytes)?;
         let mut at = start + 42 + hash_bytes + if flags & 0x4000 == 0 { 0 } else { 2 };
         let mut dropped = name.len();
         if is_compressed {
-            let length = bytes.get(at..)?.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
-            dropped = bytes[at..at + length].iter().fold(0, |sum, byte| (sum << 7) + usize::from(byte & 0x7f) + 1) - 1;
+            let length = bytes
+                .get(at..)?
+                .iter()
+                .take(8)
+                .position(|byte| byte & 0x80 == 0)?
+                + 1;
+            dropped = bytes[at..at + length]
+                .iter()
+                .fold(0, |sum, byte| (sum << 7) + usize::from(byte & 0x7f) + 1)
+                - 1;
             at += length;
         }
         name.truncate(name.len().saturating_sub(dropped));
@@ -53,8 +72,15 @@ fn each_entry(index: &Path, hash_bytes: usize, mut visit: impl FnMut(bool, &[u8]
         };
         name.extend(bytes.get(at..at + length)?);
         let visible = &name[..name.len().min(MAX_NAME_BYTES)];
-        visit(mode & 0o170_000 == 0o160_000, &visible[..memchr::memchr(0, visible).unwrap_or(visible.len())]);
-        start = if is_compressed { at + length + 1 } else { start + ((at + length - start + 8) & !7) };
+        visit(
+            mode & 0o170_000 == 0o160_000,
+            &visible[..memchr::memchr(0, visible).unwrap_or(visible.len())],
+        );
+        start = if is_compressed {
+            at + length + 1
+        } else {
+            start + ((at + length - start + 8) & !7)
+        };
     }
     Some(())
 }

@@ -4,6 +4,7 @@
 //! running while its runner's lock is held, and was cut short once it is not.
 
 use std::fs::{DirEntry, File};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -12,18 +13,18 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Row, TransactionBehavior, params};
 
 use super::{Job, Owner, now_ms};
-use crate::engine::{Capture, Ending};
+use crate::model::{Capture, Status};
+use crate::sys::fs::{Stamp, create_private_dir};
 
 pub const DATABASE: &str = "jobs.sqlite";
 const VERSION: i64 = 1;
-const COLUMNS: &str =
-    "id, command, created, ttl, poll_interval, reply_limit, ended, ending, stdout_total, stderr_total";
+const COLUMNS: &str = "id, command, created, ttl, poll_interval, reply_limit, ended, ending, stdout_total, stderr_total";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{0}")]
     Database(#[from] rusqlite::Error),
-    #[error("{}", crate::text::cause(.0))]
+    #[error("{}", crate::model::text::cause(.0))]
     Io(#[from] std::io::Error),
     #[error("a job's record is damaged: {0}")]
     Record(#[from] serde_json::Error),
@@ -34,41 +35,70 @@ pub enum StoreError {
 type Result<T> = std::result::Result<T, StoreError>;
 
 /// Output that has yet to be stored, for one stream.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Unsaved {
-    pub runs: Vec<(u64, Vec<u8>)>,
     pub total: u64,
+    runs: Vec<(u64, Vec<u8>)>,
     /// Stored pieces that lie wholly in this range are no longer kept.
-    pub gap: (u64, u64),
+    gap: Range<u64>,
+}
+
+impl Unsaved {
+    /// `saved` is how far each stream has been stored.
+    pub fn of_both(output: &[Capture; 2], saved: [u64; 2]) -> [Self; 2] {
+        std::array::from_fn(|stream| {
+            let capture = &output[stream];
+            let runs = capture.runs_from(saved[stream]).into_iter();
+            let runs = runs
+                .map(|(start, bytes)| (start, bytes.into_owned()))
+                .collect();
+            Self {
+                total: capture.total(),
+                runs,
+                gap: capture.gap(),
+            }
+        })
+    }
 }
 
 #[derive(Debug)]
 pub struct Store {
     database: Connection,
+    file: PathBuf,
+    identity: Option<Stamp>,
     runners: PathBuf,
     runner: String,
     lock: Option<File>,
 }
 
 fn private_file(path: &Path) -> std::io::Result<File> {
-    File::options().write(true).create(true).truncate(false).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path)
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
-        crate::paths::create_private_dir(folder)?;
+        create_private_dir(folder)?;
         let folder = folder.canonicalize()?;
         // Changing the journal mode does not wait for SQLite's locks, so servers take turns by another.
         let turn = File::open(&folder)?;
         turn.lock()?;
         // SQLite gives its journal the mode of the database. Closing a file drops this process's locks on it,
         // so one that exists is not touched.
-        if !folder.join(DATABASE).exists() {
-            private_file(&folder.join(DATABASE))?;
+        let file = folder.join(DATABASE);
+        if !file.exists() {
+            private_file(&file)?;
         }
-        let flags =
-            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | OpenFlags::SQLITE_OPEN_NOFOLLOW;
-        let mut database = Connection::open_with_flags(folder.join(DATABASE), flags)?;
+        let identity = Stamp::identity(&file);
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
+            | OpenFlags::SQLITE_OPEN_NO_MUTEX
+            | OpenFlags::SQLITE_OPEN_NOFOLLOW;
+        let mut database = Connection::open_with_flags(&file, flags)?;
         database.busy_timeout(Duration::from_secs(10))?;
         match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => {
@@ -83,26 +113,52 @@ impl Store {
         database.execute_batch(
             "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8000000;",
         )?;
-        Ok(Self { database, runners: folder.join("runners"), runner: crate::text::random_id(), lock: None })
+        Ok(Self {
+            database,
+            file,
+            identity,
+            runners: folder.join("runners"),
+            runner: crate::sys::random_id(),
+            lock: None,
+        })
     }
 
-    /// `ending` is for a call that is stored only after it has ended.
-    pub fn create(&mut self, job: &Job, owner: &Owner, output: &[Unsaved; 2], ending: Option<&Ending>) -> Result<()> {
+    pub fn runner(&self) -> &str {
+        &self.runner
+    }
+
+    /// Whether the files that this store has open are still the ones at its path.
+    pub fn is_in_place(&self) -> bool {
+        Stamp::identity(&self.file) == self.identity
+            && (self.lock.is_none() || self.runners.join(&self.runner).exists())
+    }
+
+    /// Replaces any job with this id. `ending` is for a call that has already ended.
+    pub fn create(
+        &mut self,
+        job: &Job,
+        owner: &Owner,
+        output: &[Unsaved; 2],
+        ending: Option<&Status>,
+    ) -> Result<()> {
         if self.lock.is_none() {
-            crate::paths::create_private_dir(&self.runners)?;
+            create_private_dir(&self.runners)?;
             let lock = private_file(&self.runners.join(&self.runner))?;
             lock.lock()?;
             self.lock = Some(lock);
             self.settle_lost()?;
         }
-        let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let expired = "DELETE FROM jobs WHERE id IN (SELECT id FROM jobs WHERE expires <= ? LIMIT 64)";
+        let transaction = self
+            .database
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let expired =
+            "DELETE FROM jobs WHERE id IN (SELECT id FROM jobs WHERE expires <= ? LIMIT 64)";
         transaction.prepare_cached(expired)?.execute([now_ms()])?;
         let insert =
-            "INSERT INTO jobs (id, workspace, caller, command, runner, created, ttl, poll_interval, reply_limit)
+            "INSERT OR REPLACE INTO jobs (id, workspace, caller, command, runner, created, ttl, poll_interval, reply_limit)
                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let (workspace, reply_limit) =
-            (owner.workspace.as_os_str().as_bytes(), job.reply_limit.map(|limit| limit as i64));
+        let workspace = owner.workspace.as_os_str().as_bytes();
+        let reply_limit = job.reply_limit.map(|limit| limit as i64);
         let values = params![
             job.id,
             workspace,
@@ -119,8 +175,10 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    pub fn save(&mut self, id: &str, output: &[Unsaved; 2], ending: Option<&Ending>) -> Result<()> {
-        let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    pub fn save(&mut self, id: &str, output: &[Unsaved; 2], ending: Option<&Status>) -> Result<()> {
+        let transaction = self
+            .database
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         write(&transaction, id, output, ending)?;
         Ok(transaction.commit()?)
     }
@@ -128,7 +186,10 @@ impl Store {
     pub fn request_stop(&self, id: &str) -> Result<()> {
         Ok(self
             .database
-            .execute("UPDATE jobs SET stop_requested = 1 WHERE id = ? AND ended IS NULL", [id])
+            .execute(
+                "UPDATE jobs SET stop_requested = 1 WHERE id = ? AND ended IS NULL",
+                [id],
+            )
             .map(drop)?)
     }
 
@@ -142,56 +203,72 @@ impl Store {
     fn is_alive(&self, runner: &str) -> bool {
         let may_exist = |error: std::io::Error| error.kind() != std::io::ErrorKind::NotFound;
         runner == self.runner
-            || File::open(self.runners.join(runner)).map_or_else(may_exist, |file| file.try_lock_shared().is_err())
+            || File::open(self.runners.join(runner))
+                .map_or_else(may_exist, |file| file.try_lock_shared().is_err())
     }
 
     /// Gives an ending to every job whose server has gone.
     fn settle_lost(&self) -> Result<()> {
-        let mut query = self.database.prepare_cached("SELECT DISTINCT runner FROM jobs WHERE ended IS NULL")?;
-        let runners: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
+        let mut query = self
+            .database
+            .prepare_cached("SELECT DISTINCT runner FROM jobs WHERE ended IS NULL")?;
+        let runners: Vec<String> = query
+            .query_map([], |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?;
         for runner in runners.iter().filter(|runner| !self.is_alive(runner)) {
-            let update =
-                "UPDATE jobs SET ended = ?1, expires = ?1 + ttl, ending = ?2 WHERE runner = ?3 AND ended IS NULL";
-            self.database.execute(update, params![now_ms(), serde_json::to_string(&Ending::lost())?, runner])?;
+            let update = "UPDATE jobs SET ended = ?1, expires = ?1 + ttl, ending = ?2 WHERE runner = ?3 AND ended IS NULL";
+            self.database.execute(
+                update,
+                params![now_ms(), serde_json::to_string(&Status::lost())?, runner],
+            )?;
         }
         // A file is made a moment before it is locked, so a new one is left alone.
         let age = |file: &DirEntry| file.metadata().ok()?.modified().ok()?.elapsed().ok();
-        let old = self
-            .runners
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|file| age(file) > Some(Duration::from_mins(1)));
+        let files = self.runners.read_dir().into_iter().flatten().flatten();
+        let old = files.filter(|file| age(file) > Some(Duration::from_mins(1)));
         old.filter(|file| !self.is_alive(&file.file_name().to_string_lossy()))
             .for_each(|file| drop(std::fs::remove_file(file.path())));
         Ok(())
     }
 
-    pub fn find(&mut self, id: &str, owner: &Owner) -> Result<Option<(Job, [Capture; 2])>> {
-        let runner = "SELECT runner FROM jobs WHERE id = ? AND ended IS NULL";
-        let runner: Option<String> =
-            self.database.prepare_cached(runner)?.query_row([id], |row| row.get(0)).optional()?;
-        // On a full disk the ending cannot be written, but it can still be told.
-        let is_lost = runner.is_some_and(|runner| !self.is_alive(&runner)) && self.settle_lost().is_err();
+    pub fn find(&self, id: &str, owner: &Owner) -> Result<Option<Job>> {
+        let is_lost = self.is_lost_and_unsettled(id)?;
+        Ok(read_job(&self.database, id, owner, is_lost)?.map(|(job, _)| job))
+    }
 
+    /// The job with its output.
+    pub fn load(&mut self, id: &str, owner: &Owner) -> Result<Option<(Job, [Capture; 2])>> {
+        let is_lost = self.is_lost_and_unsettled(id)?;
         let transaction = self.database.transaction()?;
-        let query = format!(
-            "SELECT {COLUMNS} FROM jobs WHERE id = ? AND workspace = ? AND caller = ? AND coalesce(expires > ?, 1)"
-        );
-        let mut query = transaction.prepare_cached(&query)?;
-        let mut rows = query.query(params![id, owner.workspace.as_os_str().as_bytes(), owner.caller, now_ms()])?;
-        let Some(row) = rows.next()? else { return Ok(None) };
-        let mut job = job_from(row)?;
-        job.ending = job.ending.or_else(|| is_lost.then(Ending::lost));
-        let mut pieces = transaction
-            .prepare_cached("SELECT start, bytes FROM output WHERE job = ? AND stream = ? ORDER BY start")?;
-        let mut load = |stream: u8, total: &str| -> Result<Capture> {
-            let rows =
-                pieces.query_map(params![id, stream], |piece| Ok((piece.get::<_, i64>(0)? as u64, piece.get(1)?)))?;
-            Ok(Capture::restore(rows.collect::<rusqlite::Result<Vec<_>>>()?, row.get::<_, i64>(total)? as u64))
+        let Some((job, [stdout_total, stderr_total])) = read_job(&transaction, id, owner, is_lost)?
+        else {
+            return Ok(None);
         };
-        Ok(Some((job, [load(0, "stdout_total")?, load(1, "stderr_total")?])))
+        let mut pieces = transaction.prepare_cached(
+            "SELECT start, bytes FROM output WHERE job = ? AND stream = ? ORDER BY start",
+        )?;
+        let mut load = |stream: u8, total| -> Result<Capture> {
+            let rows = pieces.query_map(params![id, stream], |piece| {
+                Ok((piece.get::<_, i64>(0)? as u64, piece.get(1)?))
+            })?;
+            Ok(Capture::restore(
+                rows.collect::<rusqlite::Result<Vec<_>>>()?,
+                total,
+            ))
+        };
+        Ok(Some((
+            job,
+            [load(0, stdout_total)?, load(1, stderr_total)?],
+        )))
+    }
+
+    /// On a full disk the ending of a lost job cannot be written, but it can still be told.
+    fn is_lost_and_unsettled(&self, id: &str) -> Result<bool> {
+        let mut query = self
+            .database
+            .prepare_cached("SELECT runner FROM jobs WHERE id = ? AND ended IS NULL")?;
+        let runner: Option<String> = query.query_row([id], |row| row.get(0)).optional()?;
+        Ok(runner.is_some_and(|runner| !self.is_alive(&runner)) && self.settle_lost().is_err())
     }
 
     /// Those that are running, and the latest that are not.
@@ -203,7 +280,12 @@ impl Store {
                                       AND coalesce(expires > ?3, 1) ORDER BY created DESC LIMIT ?4)"
         );
         let mut query = self.database.prepare_cached(&query)?;
-        let values = params![owner.workspace.as_os_str().as_bytes(), owner.caller, now_ms(), most];
+        let values = params![
+            owner.workspace.as_os_str().as_bytes(),
+            owner.caller,
+            now_ms(),
+            most
+        ];
         query.query_and_then(values, job_from)?.collect()
     }
 }
@@ -216,6 +298,35 @@ impl Drop for Store {
     }
 }
 
+/// Also returns how long each stream is.
+fn read_job(
+    database: &Connection,
+    id: &str,
+    owner: &Owner,
+    is_lost: bool,
+) -> Result<Option<(Job, [u64; 2])>> {
+    let query = format!(
+        "SELECT {COLUMNS} FROM jobs WHERE id = ? AND workspace = ? AND caller = ? AND coalesce(expires > ?, 1)"
+    );
+    let mut query = database.prepare_cached(&query)?;
+    let mut rows = query.query(params![
+        id,
+        owner.workspace.as_os_str().as_bytes(),
+        owner.caller,
+        now_ms()
+    ])?;
+    let Some(row) = rows.next()? else {
+        return Ok(None);
+    };
+    let mut job = job_from(row)?;
+    job.ending = job.ending.or_else(|| is_lost.then(Status::lost));
+    let total = |column: &str| row.get::<_, i64>(column).map(|bytes| bytes as u64);
+    Ok(Some((
+        job,
+        [total("stdout_total")?, total("stderr_total")?],
+    )))
+}
+
 fn job_from(row: &Row) -> Result<Job> {
     Ok(Job {
         id: row.get("id")?,
@@ -223,27 +334,39 @@ fn job_from(row: &Row) -> Result<Job> {
         created: row.get("created")?,
         ttl: row.get("ttl")?,
         poll_interval: row.get("poll_interval")?,
-        reply_limit: row.get::<_, Option<i64>>("reply_limit")?.map(|limit| limit as usize),
+        reply_limit: row
+            .get::<_, Option<i64>>("reply_limit")?
+            .map(|limit| limit as usize),
         ended: row.get("ended")?,
-        ending: row.get::<_, Option<String>>("ending")?.map(|json| serde_json::from_str(&json)).transpose()?,
+        ending: row
+            .get::<_, Option<String>>("ending")?
+            .map(|json| serde_json::from_str(&json))
+            .transpose()?,
     })
 }
 
-fn write(database: &Connection, id: &str, output: &[Unsaved; 2], ending: Option<&Ending>) -> Result<()> {
+fn write(
+    database: &Connection,
+    id: &str,
+    output: &[Unsaved; 2],
+    ending: Option<&Status>,
+) -> Result<()> {
     for (stream, unsaved) in (0_u8..).zip(output) {
-        let (from, to) = (unsaved.gap.0 as i64, unsaved.gap.1 as i64);
         let forget = "DELETE FROM output WHERE job = ? AND stream = ? AND start >= ? AND start + length(bytes) <= ?";
-        database.prepare_cached(forget)?.execute(params![id, stream, from, to])?;
+        database.prepare_cached(forget)?.execute(params![
+            id,
+            stream,
+            unsaved.gap.start as i64,
+            unsaved.gap.end as i64
+        ])?;
         for (start, bytes) in &unsaved.runs {
-            database.prepare_cached("INSERT INTO output VALUES (?, ?, ?, ?)")?.execute(params![
-                id,
-                stream,
-                *start as i64,
-                bytes
-            ])?;
+            database
+                .prepare_cached("INSERT INTO output VALUES (?, ?, ?, ?)")?
+                .execute(params![id, stream, *start as i64, bytes])?;
         }
     }
-    let (ended, ending) = (ending.map(|_| now_ms()), ending.map(serde_json::to_string).transpose()?);
+    let ended = ending.map(|_| now_ms());
+    let ending = ending.map(serde_json::to_string).transpose()?;
     let update = "UPDATE jobs SET stdout_total = ?1, stderr_total = ?2, ended = ?3, expires = ?3 + ttl, ending = ?4 WHERE id = ?5";
     database.prepare_cached(update)?.execute(params![
         output[0].total as i64,

@@ -1,6 +1,8 @@
 //! Cuts standard input into JSON-RPC messages, in bounded memory, and names what is wrong with a bad one.
 
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ErrorData, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientRequest, ErrorData, RequestId, ServerJsonRpcMessage,
+};
 use serde::Deserialize;
 
 use super::MAX_MESSAGE_BYTES;
@@ -45,7 +47,13 @@ impl Lines {
         match end {
             Some(end) => self.start = end + 1,
             None => {
-                self.buffer.drain(..if self.is_skipping { self.buffer.len() } else { self.start });
+                self.buffer.drain(
+                    ..if self.is_skipping {
+                        self.buffer.len()
+                    } else {
+                        self.start
+                    },
+                );
                 self.start = 0;
             }
         }
@@ -56,10 +64,13 @@ impl Lines {
 
 /// If the id comes before the parameters, the error can carry it.
 fn too_long(line: &[u8]) -> Parsed {
-    let before_params =
-        memchr::memmem::find(&line[..256], b"\"params\"").map(|at| [&line[..at], b"\"params\":0}"].concat());
+    let before_params = memchr::memmem::find(&line[..256], b"\"params\"")
+        .map(|at| [&line[..at], b"\"params\":0}"].concat());
     let id = before_params.and_then(|start| serde_json::from_slice::<Envelope>(&start).ok()?.id);
-    error(ErrorData::invalid_request("The message is over 10 MiB. Send less in one call.", None), id)
+    error(
+        ErrorData::invalid_request("The message is over 10 MiB. Send less in one call.", None),
+        id,
+    )
 }
 
 pub fn check_weight(json: &[u8]) -> serde_json::Result<()> {
@@ -73,25 +84,43 @@ pub fn check_weight(json: &[u8]) -> serde_json::Result<()> {
 fn parse(line: &[u8]) -> Parsed {
     let text = match str::from_utf8(line) {
         Ok(text) => text.trim_start_matches('\u{feff}').trim(),
-        Err(why) => return error(ErrorData::parse_error(format!("Parse error: {why}"), None), None),
+        Err(why) => {
+            return error(
+                ErrorData::parse_error(format!("Parse error: {why}"), None),
+                None,
+            );
+        }
     };
     let invalid = |why: &dyn std::fmt::Display, id| {
-        error(ErrorData::invalid_request(format!("Invalid request: {why}"), None), id)
+        error(
+            ErrorData::invalid_request(format!("Invalid request: {why}"), None),
+            id,
+        )
     };
     let envelope = match serde_json::from_str::<Envelope>(text) {
         Err(_) if text.is_empty() => return Err(None),
-        Err(why) if !why.is_data() => return error(ErrorData::parse_error(format!("Parse error: {why}"), None), None),
+        Err(why) if !why.is_data() => {
+            return error(
+                ErrorData::parse_error(format!("Parse error: {why}"), None),
+                None,
+            );
+        }
         envelope => envelope.unwrap_or_default(),
     };
     if let Err(why) = check_weight(text.as_bytes()) {
         return invalid(&why, envelope.id);
     }
     // rmcp's message type tries each kind of request in turn, which costs more than all the rest of a small call.
-    if let (Some("2.0"), Some(id), Some("tools/call")) =
-        (envelope.jsonrpc.as_deref(), &envelope.id, envelope.method.as_deref())
-        && let Ok(call) = serde_json::from_str(text)
+    if let (Some("2.0"), Some(id), Some("tools/call")) = (
+        envelope.jsonrpc.as_deref(),
+        &envelope.id,
+        envelope.method.as_deref(),
+    ) && let Ok(call) = serde_json::from_str(text)
     {
-        return Ok(ClientJsonRpcMessage::request(ClientRequest::CallToolRequest(call), id.clone()));
+        return Ok(ClientJsonRpcMessage::request(
+            ClientRequest::CallToolRequest(call),
+            id.clone(),
+        ));
     }
     match serde_json::from_str(text) {
         Ok(message) => Ok(message),

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -23,9 +23,12 @@ use tokio_util::task::TaskTracker;
 
 use super::handler::Handler;
 use super::tokens::{TokenName, Tokens};
-use super::{MAX_MESSAGE_BYTES, framing};
+use super::{MAX_MESSAGE_BYTES, SMALL_REPLY_BYTES, framing};
+use crate::engine::{Backlog, Charge};
+use crate::model::text::cause;
 use crate::service::Service;
-use crate::sync::Lock;
+use crate::sys::process;
+use crate::sys::sync::Lock;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_SESSIONS_PER_CALLER: usize = 128;
@@ -37,7 +40,69 @@ const DRAIN: Duration = Duration::from_secs(5);
 const SESSION_HEADER: &str = "mcp-session-id";
 
 type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
-type Refusal = (StatusCode, &'static str);
+
+/// Why a request does not reach MCP.
+#[derive(Debug, thiserror::Error)]
+enum HttpError {
+    #[error("MCP is served at /mcp.")]
+    UnknownPath,
+    #[error("Send the header `Authorization: Bearer TOKEN`.")]
+    Unauthorized,
+    #[error("Session not found.")]
+    UnknownSession,
+    #[error("This token has too many sessions. End one with DELETE.")]
+    TooManySessions,
+    #[error("The message is over 10 MiB, or holds too many values.")]
+    TooLarge,
+    #[error("The body was cut short.")]
+    CutShort,
+    #[error("The body took over 10 seconds.")]
+    TooSlow,
+}
+
+impl From<HttpError> for Response {
+    fn from(error: HttpError) -> Self {
+        let status = match error {
+            HttpError::UnknownPath | HttpError::UnknownSession => StatusCode::NOT_FOUND,
+            HttpError::Unauthorized => StatusCode::UNAUTHORIZED,
+            HttpError::TooManySessions => StatusCode::TOO_MANY_REQUESTS,
+            HttpError::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            HttpError::CutShort => StatusCode::BAD_REQUEST,
+            HttpError::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        };
+        plain(status, format!("{error}\n"))
+    }
+}
+
+/// Part of a reply. It counts as unread until hyper has written it, or has lost the connection.
+struct Unread {
+    bytes: Bytes,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn charged_to(backlog: Arc<Backlog>, response: Response) -> Response {
+    let charge = move |bytes: Bytes| match bytes.len() {
+        ..=SMALL_REPLY_BYTES => bytes,
+        size => Bytes::from_owner(Unread {
+            bytes,
+            _charge: backlog.charge(size),
+        }),
+    };
+    let exact_size = response.body().size_hint().exact();
+    let mut response =
+        response.map(|body| body.map_frame(move |frame| frame.map_data(&charge)).boxed());
+    if let Some(size @ 1..) = exact_size {
+        // The wrapper does not pass the size on, and the reply would then go out in chunks.
+        response.headers_mut().insert(CONTENT_LENGTH, size.into());
+    }
+    response
+}
 
 pub struct Settings {
     pub address: SocketAddr,
@@ -47,17 +112,20 @@ pub struct Settings {
 }
 
 struct Endpoint {
+    service: Arc<Service>,
     mcp: StreamableHttpService<Handler, LocalSessionManager>,
     sessions: Arc<LocalSessionManager>,
     session_owners: Mutex<HashMap<String, TokenName>>,
     tokens: Tokens,
 }
 
-fn plain(status: StatusCode, text: &'static str) -> Response {
+fn plain(status: StatusCode, text: String) -> Response {
     let mut response = Response::new(Full::from(text).boxed());
     *response.status_mut() = status;
     if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        response
+            .headers_mut()
+            .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
 }
@@ -67,49 +135,76 @@ fn session_id(headers: &HeaderMap) -> Option<String> {
 }
 
 impl Endpoint {
-    fn new(handler: Handler, settings: Settings, stopped: CancellationToken) -> Self {
+    fn new(
+        service: Arc<Service>,
+        handler: Handler,
+        settings: Settings,
+        stopped: CancellationToken,
+    ) -> Self {
         let own = match settings.address.ip() {
             IpAddr::V6(address) => format!("[{address}]"),
             address => address.to_string(),
         };
         let local = ["localhost", "127.0.0.1", "[::1]", &own].map(String::from);
-        let proxied =
-            settings.hosts.iter().map(|host| format!("https://{host}{}", if host.contains(':') { "" } else { ":443" }));
+        let proxied = settings.hosts.iter().map(|host| {
+            format!(
+                "https://{host}{}",
+                if host.contains(':') { "" } else { ":443" }
+            )
+        });
         let config = StreamableHttpServerConfig::default()
-            .with_allowed_origins(local.iter().map(|host| format!("http://{host}:*")).chain(proxied))
+            .with_allowed_origins(
+                local
+                    .iter()
+                    .map(|host| format!("http://{host}:*"))
+                    .chain(proxied),
+            )
             .with_allowed_hosts(local.iter().chain(&settings.hosts).cloned())
             .with_json_response(true)
             .with_max_request_body_bytes(MAX_MESSAGE_BYTES)
             .with_cancellation_token(stopped);
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(SESSION_IDLE_LIMIT);
+        // By default each reply is kept for a minute, however many and large they are.
+        sessions.session_config.completed_cache_ttl = Duration::ZERO;
         let sessions = Arc::new(sessions);
         let mcp = StreamableHttpService::new(move || Ok(handler.clone()), sessions.clone(), config);
-        Self { mcp, sessions, session_owners: Mutex::default(), tokens: settings.tokens }
+        Self {
+            service,
+            mcp,
+            sessions,
+            session_owners: Mutex::default(),
+            tokens: settings.tokens,
+        }
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response, HttpError> {
         match request.uri().path() {
-            "/healthz" => return Ok(plain(StatusCode::OK, "ok\n")),
+            "/healthz" => return Ok(plain(StatusCode::OK, "ok\n".into())),
             "/mcp" => {}
-            _ => return Err((StatusCode::NOT_FOUND, "MCP is served at /mcp.\n")),
+            _ => return Err(HttpError::UnknownPath),
         }
         let (mut head, body) = request.into_parts();
+        let authorization = head.headers.remove(AUTHORIZATION);
         let caller =
-            head.headers.remove(AUTHORIZATION).and_then(|value| self.tokens.identify(value.to_str().ok()?).cloned());
-        let caller = caller.ok_or((StatusCode::UNAUTHORIZED, "Send the header `Authorization: Bearer TOKEN`.\n"))?;
-        let session = session_id(&head.headers);
-        if session.as_ref().is_some_and(|id| self.session_owners.locked().get(id).is_some_and(|owner| *owner != caller))
-        {
-            return Err((StatusCode::NOT_FOUND, "Session not found.\n"));
+            authorization.and_then(|value| self.tokens.identify(value.to_str().ok()?).cloned());
+        let caller = caller.ok_or(HttpError::Unauthorized)?;
+        let owner =
+            session_id(&head.headers).and_then(|id| self.session_owners.locked().get(&id).cloned());
+        if owner.is_some_and(|owner| owner != caller) {
+            return Err(HttpError::UnknownSession);
         }
+        let backlog = self.service.backlog(&Some(caller.0.clone()));
         let body = read_body(body).await?;
         if head.method == Method::POST && is_initialize(&body) {
             self.check_room_for_session(&caller).await?;
         }
         head.extensions.insert(caller.clone());
         let ends_session = head.method == Method::DELETE;
-        let mut response = self.mcp.handle(Request::from_parts(head, Full::new(body))).await;
+        let mut response = self
+            .mcp
+            .handle(Request::from_parts(head, Full::new(body)))
+            .await;
         if ends_session && response.status() == StatusCode::ACCEPTED {
             // The Python SDK takes 202 for a failure.
             *response.status_mut() = StatusCode::NO_CONTENT;
@@ -117,16 +212,16 @@ impl Endpoint {
         if let Some(id) = session_id(response.headers()) {
             self.session_owners.locked().entry(id).or_insert(caller);
         }
-        Ok(response)
+        Ok(charged_to(backlog, response))
     }
 
-    async fn check_room_for_session(&self, caller: &TokenName) -> Result<(), Refusal> {
+    async fn check_room_for_session(&self, caller: &TokenName) -> Result<(), HttpError> {
         let open = self.sessions.sessions.read().await;
         let mut owners = self.session_owners.locked();
         owners.retain(|id, _| open.contains_key(id.as_str()));
         match owners.values().filter(|owner| *owner == caller).count() < MAX_SESSIONS_PER_CALLER {
             true => Ok(()),
-            false => Err((StatusCode::TOO_MANY_REQUESTS, "This token has too many sessions. End one with DELETE.\n")),
+            false => Err(HttpError::TooManySessions),
         }
     }
 
@@ -134,32 +229,50 @@ impl Endpoint {
         let _ = stream.set_nodelay(true);
         // A client that stops reading would otherwise hold its connection for ever.
         #[cfg(target_os = "linux")]
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 6 * SENDER_LIMIT.as_millis() as u32);
+        let _ = rustix::net::sockopt::set_tcp_user_timeout(
+            &stream,
+            6 * SENDER_LIMIT.as_millis() as u32,
+        );
         let answer = hyper::service::service_fn(|request| async {
-            Ok::<_, Infallible>(self.route(request).await.unwrap_or_else(|(status, why)| plain(status, why)))
+            Ok::<_, Infallible>(self.route(request).await.unwrap_or_else(Response::from))
         });
         let mut builder = hyper::server::conn::http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(SENDER_LIMIT).max_buf_size(256 << 10);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(SENDER_LIMIT)
+            .max_buf_size(256 << 10);
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), answer));
-        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        if closing
+            .run_until_cancelled(connection.as_mut())
+            .await
+            .is_none()
+        {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
     }
 }
 
-async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {
-    let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "The message is over 10 MiB, or holds too many values.\n");
+async fn read_body(body: Incoming) -> Result<Bytes, HttpError> {
     if body.size_hint().lower() > MAX_MESSAGE_BYTES as u64 {
-        return Err(too_large);
+        return Err(HttpError::TooLarge);
     }
-    let body = match tokio::time::timeout(SENDER_LIMIT, Limited::new(body, MAX_MESSAGE_BYTES).collect()).await {
+    let body = match tokio::time::timeout(
+        SENDER_LIMIT,
+        Limited::new(body, MAX_MESSAGE_BYTES).collect(),
+    )
+    .await
+    {
         Ok(Ok(collected)) => collected.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large),
-        Ok(Err(_)) => return Err((StatusCode::BAD_REQUEST, "The body was cut short.\n")),
-        Err(_) => return Err((StatusCode::REQUEST_TIMEOUT, "The body took over 10 seconds.\n")),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(HttpError::TooLarge),
+        Ok(Err(_)) => return Err(HttpError::CutShort),
+        Err(_) => return Err(HttpError::TooSlow),
     };
-    if framing::check_weight(&body).is_err_and(|error| error.is_data()) { Err(too_large) } else { Ok(body) }
+    if framing::check_weight(&body).is_err_and(|error| error.is_data()) {
+        Err(HttpError::TooLarge)
+    } else {
+        Ok(body)
+    }
 }
 
 fn is_initialize(body: &[u8]) -> bool {
@@ -173,16 +286,24 @@ fn is_initialize(body: &[u8]) -> bool {
 /// Returns on a signal, with every command gone.
 pub async fn serve(service: Arc<Service>, settings: Settings) -> io::Result<()> {
     let address = settings.address;
-    let mut termination = std::pin::pin!(super::termination()?);
+    let mut termination = std::pin::pin!(process::termination()?);
     let listener = TcpListener::bind(address).await;
-    let listener = listener
-        .map_err(|error| io::Error::other(format!("cannot listen on {address}: {}", crate::text::cause(&error))))?;
+    let listener = listener.map_err(|error| {
+        io::Error::other(format!("cannot listen on {address}: {}", cause(&error)))
+    })?;
     tracing::info!("listening on http://{}/mcp", listener.local_addr()?);
 
-    let (closing, stopped) = (CancellationToken::new(), CancellationToken::new());
-    let endpoint =
-        Arc::new(Endpoint::new(Handler::new(service.clone(), None, closing.clone()), settings, stopped.clone()));
-    let (connections, slots) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let closing = CancellationToken::new();
+    let stopped = CancellationToken::new();
+    let handler = Handler::new(service.clone(), closing.clone());
+    let endpoint = Arc::new(Endpoint::new(
+        service.clone(),
+        handler,
+        settings,
+        stopped.clone(),
+    ));
+    let connections = TaskTracker::new();
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -191,7 +312,10 @@ pub async fn serve(service: Arc<Service>, settings: Settings) -> io::Result<()> 
         match (accepted, slots.clone().try_acquire_owned()) {
             (Ok((stream, _)), Ok(slot)) => {
                 let serving = endpoint.clone().serve_connection(stream, closing.clone());
-                connections.spawn(async move { (serving.await, slot).0 });
+                connections.spawn(async move {
+                    serving.await;
+                    drop(slot);
+                });
             }
             (Ok((stream, _)), Err(_)) => {
                 let _ = rustix::io::write(

@@ -14,16 +14,5 @@ pub use tokens::Tokens;
 /// The same as clients accept from us.
 const MAX_MESSAGE_BYTES: usize = 10 << 20;
 
-/// Returns on SIGTERM, SIGINT or SIGHUP. The handlers are in place as soon as it is called.
-pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut hang_up = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hang_up.recv() => {}
-        }
-    })
-}
+/// A smaller reply is not counted as unread, since `limits.concurrency` bounds what those come to.
+const SMALL_REPLY_BYTES: usize = 16 << 10;

@@ -1,30 +1,34 @@
-//! Standard output. It never blocks: what the client is not ready for waits here, and new work waits for that.
+//! Standard output. It never blocks: what the client is not ready for waits here.
 
 use std::collections::VecDeque;
 use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::stdio::stdout;
 use tokio::io::Interest;
 use tokio::sync::Notify;
 
-use crate::sandbox::readiness;
-use crate::sync::Lock;
+use crate::engine::{Backlog, Charge};
+use crate::sys::sync::Lock;
+use crate::sys::{pipe, readiness};
 
-const MAX_BACKLOG_BYTES: usize = 16 << 20;
-/// A large message goes out in pieces, so that the client reads while the rest is still being encoded.
+/// A large message goes out in pieces, so that the client reads while the rest is being encoded.
 const PIECE_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Outbox {
     state: Mutex<State>,
     progress: Notify,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
-    backlog: VecDeque<u8>,
+    /// In pieces, so that memory is given back as the client reads.
+    unsent: VecDeque<Vec<u8>>,
+    unsent_bytes: usize,
+    charge: Charge,
     is_flushing: bool,
     is_broken: bool,
     is_enlarged: bool,
@@ -34,8 +38,9 @@ impl State {
     /// Returns how much the client took.
     fn offer(&mut self, bytes: &[u8]) -> usize {
         if bytes.len() >= PIECE_BYTES / 2 && !std::mem::replace(&mut self.is_enlarged, true) {
-            crate::sandbox::resize_pipe(stdout(), crate::sandbox::LARGEST_PIPE_BYTES);
-            let _not_a_socket = rustix::net::sockopt::set_socket_send_buffer_size(stdout(), 1 << 20);
+            pipe::resize(stdout(), pipe::LARGEST_BYTES);
+            let _not_a_socket =
+                rustix::net::sockopt::set_socket_send_buffer_size(stdout(), 1 << 20);
         }
         match rustix::io::write(stdout(), bytes) {
             Ok(written) => written,
@@ -47,24 +52,32 @@ impl State {
         }
     }
 
-    fn offer_backlog(&mut self) {
-        let mut backlog = std::mem::take(&mut self.backlog);
-        while let (front @ [_, ..], _) = backlog.as_slices() {
-            let (wanted, taken) = (front.len(), self.offer(front));
-            backlog.drain(..taken);
-            if taken < wanted {
-                self.backlog = backlog;
-                return;
+    fn offer_unsent(&mut self) {
+        while let Some(mut piece) = self.unsent.pop_front() {
+            let taken = self.offer(&piece);
+            self.unsent_bytes -= taken;
+            if taken < piece.len() {
+                piece.drain(..taken);
+                self.unsent.push_front(piece);
+                break;
             }
         }
+        self.charge.set(self.unsent_bytes);
     }
 }
 
 impl Write for State {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.offer_backlog();
-        let taken = if self.backlog.is_empty() { self.offer(bytes) } else { 0 };
-        self.backlog.extend(&bytes[taken..]);
+        self.offer_unsent();
+        let taken = if self.unsent.is_empty() {
+            self.offer(bytes)
+        } else {
+            0
+        };
+        self.unsent
+            .extend(bytes[taken..].chunks(PIECE_BYTES).map(Vec::from));
+        self.unsent_bytes += bytes.len() - taken;
+        self.charge.set(self.unsent_bytes);
         Ok(bytes.len())
     }
 
@@ -74,31 +87,54 @@ impl Write for State {
 }
 
 impl Outbox {
+    /// What waits here is charged to `backlog`.
+    pub fn new(backlog: &Arc<Backlog>) -> Arc<Self> {
+        let state = State {
+            unsent: VecDeque::new(),
+            unsent_bytes: 0,
+            charge: backlog.charge(0),
+            is_flushing: false,
+            is_broken: false,
+            is_enlarged: false,
+        };
+        Arc::new(Self {
+            state: state.into(),
+            progress: Notify::new(),
+        })
+    }
+
     pub fn send(self: &Arc<Self>, message: &impl serde::Serialize) -> io::Result<()> {
         let mut state = self.state.locked();
         let mut writer = BufWriter::with_capacity(PIECE_BYTES, &mut *state);
         serde_json::to_writer(&mut writer, message)?;
-        writer.write_all(b"\n").and_then(|()| writer.flush())?;
+        writer.write_all(b"\n")?;
+        writer.flush()?;
         drop(writer);
-        if !state.backlog.is_empty() && !std::mem::replace(&mut state.is_flushing, true) {
-            tokio::spawn(self.clone().flush_backlog());
+        if !state.unsent.is_empty() && !std::mem::replace(&mut state.is_flushing, true) {
+            tokio::spawn(self.clone().flush_unsent());
         }
         self.progress.notify_waiters();
         Ok(())
     }
 
-    /// Standard output is watched only while there is a backlog, or each read by the client would wake the server.
-    async fn flush_backlog(self: Arc<Self>) {
+    /// Standard output is watched only while something waits, or each read by the client would
+    /// wake the server.
+    async fn flush_unsent(self: Arc<Self>) {
         let watched = readiness::watch(stdout(), Interest::WRITABLE);
         loop {
             match &watched {
-                Ok(watched) => drop(watched.writable().await.map(|mut ready| ready.clear_ready())),
-                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(1)).await,
+                Ok(watched) => drop(
+                    watched
+                        .writable()
+                        .await
+                        .map(|mut ready| ready.clear_ready()),
+                ),
+                Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
             }
             let mut state = self.state.locked();
-            state.offer_backlog();
+            state.offer_unsent();
             self.progress.notify_waiters();
-            if state.backlog.is_empty() {
+            if state.unsent.is_empty() {
                 state.is_flushing = false;
                 return;
             }
@@ -115,12 +151,8 @@ impl Outbox {
         }
     }
 
-    pub async fn has_room(&self) {
-        self.until(|state| state.backlog.len() < MAX_BACKLOG_BYTES).await;
-    }
-
     pub async fn emptied(&self) {
-        self.until(|state| state.backlog.is_empty()).await;
+        self.until(|state| state.unsent.is_empty()).await;
     }
 
     pub async fn broken(&self) {

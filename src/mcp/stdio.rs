@@ -17,8 +17,9 @@ use tokio_util::sync::CancellationToken;
 use super::framing::Lines;
 use super::handler::Handler;
 use super::outbox::Outbox;
-use crate::sandbox::readiness;
+use crate::engine::Backlog;
 use crate::service::Service;
+use crate::sys::{process, readiness};
 
 /// After the end of input, calls that are under way get this long to finish. Clients send SIGTERM after two seconds.
 const DRAIN: Duration = Duration::from_millis(1500);
@@ -29,6 +30,7 @@ struct Stdio {
     input: Option<readiness::Watched<BorrowedFd<'static>>>,
     lines: Lines,
     outbox: Arc<Outbox>,
+    backlog: Arc<Backlog>,
     has_seen_request: bool,
     input_ended: CancellationToken,
 }
@@ -41,7 +43,9 @@ impl NonBlocking {
         let flags = rustix::fs::fcntl_getfl(descriptor)
             .ok()
             .filter(|flags| !flags.contains(OFlags::NONBLOCK) && !descriptor.is_terminal())?;
-        rustix::fs::fcntl_setfl(descriptor, flags | OFlags::NONBLOCK).ok().map(|()| Self(descriptor, flags))
+        rustix::fs::fcntl_setfl(descriptor, flags | OFlags::NONBLOCK)
+            .ok()
+            .map(|()| Self(descriptor, flags))
     }
 }
 
@@ -55,7 +59,11 @@ impl Stdio {
     /// Returns false at the end of input. Safe to cancel.
     async fn read(&mut self) -> bool {
         let buffer = &mut self.lines.buffer;
-        buffer.shrink_to(if buffer.is_empty() { 4 * READ_BYTES } else { usize::MAX });
+        buffer.shrink_to(if buffer.is_empty() {
+            4 * READ_BYTES
+        } else {
+            usize::MAX
+        });
         buffer.reserve(READ_BYTES);
         let room = buffer.capacity() - buffer.len();
         let mut ready = match &self.input {
@@ -74,13 +82,16 @@ impl Stdio {
 impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
-    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         std::future::ready(self.outbox.send(&message))
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
-            self.outbox.has_room().await;
+            self.backlog.wait_for_room().await;
             // Calls that were already read get to run, so that a flood of requests cannot pile up unanswered.
             tokio::task::coop::consume_budget().await;
             match self.lines.next() {
@@ -91,7 +102,9 @@ impl Transport<RoleServer> for Stdio {
                     self.has_seen_request |= matches!(message, ClientJsonRpcMessage::Request(_));
                     return Some(message);
                 }
-                Some(Err(answer)) => answer.iter().for_each(|answer| drop(self.outbox.send(answer))),
+                Some(Err(answer)) => answer
+                    .iter()
+                    .for_each(|answer| drop(self.outbox.send(answer))),
                 None if self.input_ended.is_cancelled() => return None,
                 None => {
                     if !self.read().await {
@@ -112,19 +125,26 @@ impl Transport<RoleServer> for Stdio {
 /// Returns at the end of input, or on a signal, with every command gone.
 pub async fn serve(service: Arc<Service>) -> io::Result<()> {
     let _flags = [rustix::stdio::stdin(), rustix::stdio::stdout()].map(NonBlocking::new);
-    let (outbox, input_ended) = (Arc::new(Outbox::default()), CancellationToken::new());
+    let backlog = service.backlog(&None);
+    let outbox = Outbox::new(&backlog);
+    let input_ended = CancellationToken::new();
     let input = readiness::watch(rustix::stdio::stdin(), Interest::READABLE).ok();
     let transport = Stdio {
         input,
         lines: Lines::default(),
         outbox: outbox.clone(),
+        backlog,
         has_seen_request: false,
         input_ended: input_ended.clone(),
     };
-    let handler = Handler::new(service.clone(), Some(outbox.clone()), input_ended.clone());
+    let handler = Handler::new(service.clone(), input_ended.clone());
     let mut session = tokio::spawn(async move {
-        if let Ok(running) = handler.serve(transport).await {
-            let _ = running.waiting().await;
+        match handler.serve(transport).await {
+            Ok(running) => drop(running.waiting().await),
+            // Its words can quote the client's, unredacted.
+            Err(_) => {
+                tracing::debug!("the client left, or began with something other than a request")
+            }
         }
     });
     let drained = async {
@@ -135,7 +155,7 @@ pub async fn serve(service: Arc<Service>) -> io::Result<()> {
         _ = &mut session => true,
         () = drained => false,
         () = outbox.broken() => false,
-        () = super::termination()? => false,
+        () = process::termination()? => false,
     };
     service.shut_down().await;
     let last_replies = async {

@@ -4,14 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::trie::{NodeId, Trie};
-use crate::config::{Program, Style, Table, Words};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Takes {
-    Value,
-    AttachedValue,
-    Nothing,
-}
+use crate::config::{Program, Style, Table, Takes};
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -33,7 +26,8 @@ pub struct Grammars {
 }
 
 static BUILT_IN: LazyLock<Table<Program>> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../policies/programs.toml")).expect("the tests parse the built-in data")
+    toml::from_str(include_str!("../../policies/programs.toml"))
+        .expect("the tests parse the built-in data")
 });
 
 impl Grammars {
@@ -42,19 +36,22 @@ impl Grammars {
         let mut grammars = Self::default();
         for (name, program) in BUILT_IN.0.iter().chain(&own.0) {
             let trie = &mut grammars.trie;
-            let node = name.split_whitespace().fold(Trie::<Options>::ROOT, |node, word| trie.grow(node, word));
+            let node = name
+                .split_whitespace()
+                .fold(Trie::<Options>::ROOT, |node, word| trie.grow(node, word));
             let options = trie.value_mut(node);
             options.style = program.style.unwrap_or(options.style);
-            let lists = [
-                (&program.values, Takes::Value),
-                (&program.optional, Takes::AttachedValue),
-                (&program.switches, Takes::Nothing),
-            ];
-            for (list, takes) in lists {
-                let flags = list.iter().flat_map(Words::as_slice).flat_map(|flags| flags.split_whitespace());
-                options.takes.extend(flags.map(|flag| (flag.to_owned(), takes)));
-            }
-            grammars.aliases.extend(program.aliases.iter().map(|alias| (alias.clone(), name.clone())));
+            options.takes.extend(
+                program
+                    .options()
+                    .map(|(flag, takes)| (flag.to_owned(), takes)),
+            );
+            grammars.aliases.extend(
+                program
+                    .aliases
+                    .iter()
+                    .map(|alias| (alias.clone(), name.clone())),
+            );
         }
         grammars
     }
@@ -62,7 +59,10 @@ impl Grammars {
     /// The usual name of a program: `awk` for `gawk`, `python` for `python3.12`.
     pub fn family<'a>(&'a self, name: &'a str) -> &'a str {
         let is_known = |name: &str| self.aliases.contains_key(name) || self.program(name).is_some();
-        let name = [name, without_version(name)].into_iter().find(|name| is_known(name)).unwrap_or(name);
+        let name = [name, without_version(name)]
+            .into_iter()
+            .find(|name| is_known(name))
+            .unwrap_or(name);
         self.aliases.get(name).map_or(name, String::as_str)
     }
 
@@ -73,10 +73,31 @@ impl Grammars {
 
 /// `python` for `python3.13t` and `perl` for `perl5.36-x86_64`, but `sha256sum` stays whole.
 pub fn without_version(name: &str) -> &str {
-    let Some(start) = name.find(|c: char| c.is_ascii_digit()) else { return name };
+    let Some(start) = name.find(|c: char| c.is_ascii_digit()) else {
+        return name;
+    };
     let after = name[start..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     match after.len() <= 1 || after.starts_with('-') || after.as_bytes()[1] == b'-' {
         true => name[..start].trim_end_matches(['-', '.']),
         false => name,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_taken_off_a_name_but_digits_inside_it_stay() {
+        assert_eq!(without_version("python3.13t"), "python");
+        assert_eq!(without_version("perl5.36-x86_64"), "perl");
+        assert_eq!(without_version("sha256sum"), "sha256sum");
+    }
+
+    #[test]
+    fn another_name_of_a_program_leads_to_its_usual_one() {
+        let grammars = Grammars::new(&Table::default());
+        assert_eq!(grammars.family("gawk"), "awk");
+        assert_eq!(grammars.family("unheard-of"), "unheard-of");
     }
 }

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use super::grammar::{Grammars, without_version};
 use super::matcher::Index;
 use super::reading::Reading;
-use crate::config::{Pattern, Table, Words};
-use crate::text::quote;
+use crate::config::{Table, Words};
+use crate::model::Pattern;
+use crate::model::text::quote;
 
 /// Patterns stay text until their program is called, because parsing them all would slow start-up.
 #[derive(Debug, Deserialize)]
@@ -19,13 +20,25 @@ struct Guard {
     flags: Vec<String>,
     #[serde(default)]
     leading: Vec<String>,
-    #[serde(default, deserialize_with = "Pattern::built_in")]
+    #[serde(default, deserialize_with = "unchecked_patterns")]
     args: Vec<Pattern>,
-    #[serde(default, deserialize_with = "Pattern::built_in")]
+    #[serde(default, deserialize_with = "unchecked_patterns")]
     operands: Vec<Pattern>,
-    #[serde(default, deserialize_with = "Pattern::built_in")]
+    #[serde(default, deserialize_with = "unchecked_patterns")]
     unless: Vec<Pattern>,
     reason: String,
+}
+
+fn unchecked_patterns<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Pattern>, D::Error> {
+    let texts = Words::deserialize(deserializer)?;
+    Ok(texts
+        .as_slice()
+        .iter()
+        .cloned()
+        .map(Pattern::unchecked)
+        .collect())
 }
 
 struct Guards {
@@ -42,16 +55,27 @@ static GUARDS: LazyLock<Guards> = LazyLock::new(|| {
         launchers: Table<String>,
         guards: Vec<Guard>,
     }
-    let data: Data = toml::from_str(include_str!("../../policies/guards.toml")).expect("the tests parse this data");
-    Guards { launchers: data.launchers, index: Index::new(data.guards, |guard| &guard.command) }
+    let data: Data = toml::from_str(include_str!("../../policies/guards.toml"))
+        .expect("the tests parse this data");
+    Guards {
+        launchers: data.launchers,
+        index: Index::new(data.guards, |guard| &guard.command),
+    }
 });
 
 /// Why `name` is refused whatever its arguments, if it is.
 pub fn launcher(name: &str) -> Option<&'static str> {
     let names = [name, without_version(name), GRAMMARS.family(name)];
-    let covers =
-        |listed: &str| listed.strip_suffix('*').map_or(names.contains(&listed), |start| name.starts_with(start));
-    let (why, _) = GUARDS.launchers.0.iter().find(|(_, listed)| listed.split_ascii_whitespace().any(covers))?;
+    let covers = |listed: &str| {
+        listed
+            .strip_suffix('*')
+            .map_or(names.contains(&listed), |start| name.starts_with(start))
+    };
+    let (why, _) = GUARDS
+        .launchers
+        .0
+        .iter()
+        .find(|(_, listed)| listed.split_ascii_whitespace().any(covers))?;
     Some(why)
 }
 
@@ -60,11 +84,17 @@ pub fn objection(name: &str, words: &[String]) -> Option<String> {
     if let Some(why) = launcher(name) {
         return Some(format!("{} {why}", quote(name)));
     }
-    let lookup = GUARDS.index.look_up(&GRAMMARS, GRAMMARS.family(name), words)?;
+    let lookup = GUARDS
+        .index
+        .look_up(&GRAMMARS, GRAMMARS.family(name), words)?;
     lookup.reached.iter().find_map(|(id, _)| {
         let guard = &GUARDS.index.entries[*id];
         let what = guard.matches(&lookup.reading)?;
-        Some(format!("{} {}", quote(format!("{name} {what}").trim_end()), guard.reason))
+        Some(format!(
+            "{} {}",
+            quote(format!("{name} {what}").trim_end()),
+            guard.reason
+        ))
     })
 }
 
@@ -73,7 +103,13 @@ impl Guard {
     fn matches(&self, reading: &Reading) -> Option<String> {
         let mut what: Vec<&str> = Vec::new();
         for subcommands in &self.command[1..] {
-            what.extend(subcommands.as_slice().iter().find(|word| reading.words.contains(word)).map(String::as_str));
+            what.extend(
+                subcommands
+                    .as_slice()
+                    .iter()
+                    .find(|word| reading.words.contains(word))
+                    .map(String::as_str),
+            );
         }
         if !self.flags.is_empty() {
             what.push(reading.may_have(&self.flags, |_| true)?);
@@ -82,7 +118,10 @@ impl Guard {
             what.push(reading.may_have(&self.leading, |flag| flag.leading)?);
         }
         let is_excused = |pattern: &Pattern| {
-            reading.ends.iter().all(|(_, rest)| pattern.matches(&reading.words[*rest..].join(" ")) == Some(true))
+            reading
+                .ends
+                .iter()
+                .all(|(_, rest)| pattern.matches(&reading.words[*rest..].join(" ")) == Some(true))
         };
         let holds = (self.args.is_empty() || reading.any_argument_matches(&self.args))
             && (self.operands.is_empty() || reading.any_operand_matches(&self.operands))
@@ -98,8 +137,10 @@ mod tests {
     #[test]
     fn every_built_in_pattern_compiles() {
         let guards = GUARDS.index.entries.iter();
-        let patterns: Vec<_> =
-            guards.flat_map(|guard| [&guard.args, &guard.operands, &guard.unless]).flatten().collect();
+        let patterns: Vec<_> = guards
+            .flat_map(|guard| [&guard.args, &guard.operands, &guard.unless])
+            .flatten()
+            .collect();
         assert!(!patterns.is_empty());
         for pattern in patterns {
             assert!(pattern.matches("").is_some(), "{}", pattern.as_str());

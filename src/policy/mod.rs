@@ -1,23 +1,36 @@
-//! Decides what may start. It starts no process and knows nothing of MCP.
+//! Decides what may start. It is pure: all that it knows of the machine comes through `Facts`.
+//!
+//! `Snapshot::judge_command` is the primitive, and `Snapshot::judge` applies it to a whole call.
 
+mod command;
 mod context;
+mod explanation;
+mod facts;
 mod grammar;
 mod guards;
 mod judge;
+mod limits;
 mod lint;
 mod matcher;
 mod permit;
-mod program;
+mod question;
 mod reading;
+mod refusal;
 mod rules;
-mod ruling;
+mod settings;
 mod snapshot;
 pub mod template;
+#[cfg(test)]
+mod tests;
 mod trie;
 
+pub use command::CommandVerdict;
 pub use context::Context;
-pub use judge::{Pending, Refusal, Verdict};
-pub use permit::{Allowance, Gate, Launch, Permit};
-pub use rules::describe;
-pub use ruling::Ruling;
-pub use snapshot::Snapshot;
+pub use facts::{Facts, Installation};
+pub use judge::Verdict;
+pub use limits::{CallLimits, Quota, Timeouts};
+pub use permit::{Executable, Permit};
+pub use question::{ApprovalScope, Question};
+pub use refusal::Refusal;
+pub use rules::{Offer, describe_rule};
+pub use snapshot::{Inputs, Snapshot};

@@ -3,9 +3,9 @@
 //! An option that the grammar does not know may or may not swallow the next word, so the reader keeps
 //! a set of states. What holds in all of them is certain; what holds in any is possible.
 
-use super::grammar::{Grammars, Options, Takes};
+use super::grammar::{Grammars, Options};
 use super::trie::{NodeId, Trie};
-use crate::config::Style;
+use crate::config::{Style, Takes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Name<'a> {
@@ -48,7 +48,9 @@ impl Flag<'_> {
     pub fn may_be(&self, flag: &str) -> bool {
         let abbreviates = match (self.name, flag.strip_prefix("--")) {
             (Name::Long(name), Some(full)) => full.starts_with(name),
-            (Name::Loose(name), Some(full)) => full.get(..name.len()).is_some_and(|s| s.eq_ignore_ascii_case(name)),
+            (Name::Loose(name), Some(full)) => full
+                .get(..name.len())
+                .is_some_and(|s| s.eq_ignore_ascii_case(name)),
             _ => false,
         };
         self.is(flag) || (abbreviates && !self.known)
@@ -99,36 +101,71 @@ pub fn read<'a, T: Default>(
     (grammars, grammar): (&Grammars, Option<NodeId>),
     (rules, rule): (&Trie<T>, NodeId),
 ) -> Reading<'a> {
-    let reading = Reading { words, ends: Vec::new(), flags: Vec::new(), arguments: Vec::new() };
-    let mut reader = Reader { grammars, rules, reading, next_states: Vec::new(), found: Vec::new() };
-    let start =
-        State { rule, rest: 0, rule_settled: false, grammar, seen_operand: false, options_ended: false, values_due: 0 };
+    let reading = Reading {
+        words,
+        ends: Vec::new(),
+        flags: Vec::new(),
+        arguments: Vec::new(),
+    };
+    let mut reader = Reader {
+        grammars,
+        rules,
+        reading,
+        next_states: Vec::new(),
+        found: Vec::new(),
+    };
+    let start = State {
+        rule,
+        rest: 0,
+        rule_settled: false,
+        grammar,
+        seen_operand: false,
+        options_ended: false,
+        values_due: 0,
+    };
     let mut states = vec![start];
     for (index, word) in words.iter().enumerate() {
-        states.iter().for_each(|state| reader.step(*state, index, word));
-        let found = reader.found.drain(..).map(|(flag, sure)| Flag { certain: sure >= states.len(), ..flag });
+        states
+            .iter()
+            .for_each(|state| reader.step(*state, index, word));
+        let found = reader.found.drain(..).map(|(flag, sure)| Flag {
+            certain: sure >= states.len(),
+            ..flag
+        });
         reader.reading.flags.extend(found);
         states.clear();
         std::mem::swap(&mut states, &mut reader.next_states);
     }
-    reader.reading.ends = states.iter().map(|state| (state.rule, state.rest)).collect();
+    reader.reading.ends = states
+        .iter()
+        .map(|state| (state.rule, state.rest))
+        .collect();
     reader.reading
 }
 
 impl<'a, 'r, T: Default> Reader<'a, 'r, T> {
     fn step(&mut self, state: State, index: usize, word: &'a str) {
-        let style = self.options(state).map_or(Style::Getopt, |options| options.style);
-        let is_option = word.len() > 1 && (word.starts_with('-') || (style == Style::Perl && word.starts_with('+')));
+        let style = self
+            .options(state)
+            .map_or(Style::Getopt, |options| options.style);
+        let is_option = word.len() > 1
+            && (word.starts_with('-') || (style == Style::Perl && word.starts_with('+')));
         if state.values_due > 0 {
             self.argument(word, false);
-            self.go(State { values_due: state.values_due - 1, ..state });
+            self.go(State {
+                values_due: state.values_due - 1,
+                ..state
+            });
         } else if style == Style::Tar && index == 0 && !word.starts_with('-') {
             self.old_style_cluster(state, word);
         } else if state.options_ended || !is_option {
             self.operand(state, index, word);
         } else if word == "--" {
             // find reads its expression on past `--`.
-            self.go(State { options_ended: matches!(style, Style::Getopt | Style::Tar), ..state });
+            self.go(State {
+                options_ended: matches!(style, Style::Getopt | Style::Tar),
+                ..state
+            });
         } else if word.starts_with("--") || matches!(style, Style::Words | Style::Perl) {
             self.whole_word(state, style, word);
         } else {
@@ -141,27 +178,45 @@ impl<'a, 'r, T: Default> Reader<'a, 'r, T> {
     }
 
     fn operand(&mut self, mut state: State, index: usize, word: &'a str) {
-        match self.rules.child(state.rule, word).filter(|_| !state.rule_settled) {
-            Some(subcommand) => (state.rule, state.rest) = (subcommand, index + 1),
+        match self
+            .rules
+            .child(state.rule, word)
+            .filter(|_| !state.rule_settled)
+        {
+            Some(subcommand) => {
+                state.rule = subcommand;
+                state.rest = index + 1;
+            }
             None => {
                 state.rule_settled = true;
                 self.argument(word, true);
             }
         }
         // A subcommand has options of its own: `git -c` takes a value, and `git grep -c` does not.
-        if let Some(node) = state.grammar.filter(|node| self.grammars.trie.has_children(*node)) {
+        if let Some(node) = state
+            .grammar
+            .filter(|node| self.grammars.trie.has_children(*node))
+        {
             state.grammar = self.grammars.trie.child(node, word);
         }
-        self.go(State { seen_operand: true, ..state });
+        self.go(State {
+            seen_operand: true,
+            ..state
+        });
     }
 
     fn whole_word(&mut self, state: State, style: Style, word: &'a str) {
-        let (flag, value) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
+        let (flag, value) = word
+            .split_once('=')
+            .map_or((word, None), |(flag, value)| (flag, Some(value)));
         let bare = flag.strip_prefix("--").unwrap_or(&flag[1..]);
         let lookup = |flag: &str| self.options(state)?.takes(flag);
         let (name, takes) = match style {
             Style::Words => (Name::Word(bare), lookup(flag)),
-            Style::Perl => (Name::Loose(bare), lookup(flag).or_else(|| lookup(&format!("--{}", bare.to_lowercase())))),
+            Style::Perl => (
+                Name::Loose(bare),
+                lookup(flag).or_else(|| lookup(&format!("--{}", bare.to_lowercase()))),
+            ),
             Style::Getopt | Style::Tar => (Name::Long(bare), lookup(flag)),
         };
         self.flag(state, name, takes.is_some(), true);
@@ -175,7 +230,8 @@ impl<'a, 'r, T: Default> Reader<'a, 'r, T> {
     }
 
     fn cluster(&mut self, state: State, letters: &'a str) {
-        let (mut certain, mut seen) = (true, [false; 128]);
+        let mut certain = true;
+        let mut seen = [false; 128];
         for (offset, letter) in letters.char_indices() {
             let rest = &letters[offset + letter.len_utf8()..];
             let takes = self.letter_takes(state, letter);
@@ -199,14 +255,20 @@ impl<'a, 'r, T: Default> Reader<'a, 'r, T> {
 
     /// In `tar cfv out.tar`, each letter that takes a value takes one of the following words.
     fn old_style_cluster(&mut self, state: State, letters: &str) {
-        let (mut least, mut most) = (0_u8, 0_u8);
+        let mut least = 0_u8;
+        let mut most = 0_u8;
         for letter in letters.chars().filter(char::is_ascii) {
             let takes = self.letter_takes(state, letter);
             self.flag(state, Name::Letter(letter), true, true);
             least = least.saturating_add((takes == Some(Takes::Value)).into());
             most = most.saturating_add(matches!(takes, Some(Takes::Value) | None).into());
         }
-        (least..=most).for_each(|values_due| self.go(State { values_due, ..state }));
+        (least..=most).for_each(|values_due| {
+            self.go(State {
+                values_due,
+                ..state
+            })
+        });
     }
 
     fn letter_takes(&self, state: State, letter: char) -> Option<Takes> {
@@ -219,23 +281,37 @@ impl<'a, 'r, T: Default> Reader<'a, 'r, T> {
             self.go(state);
         }
         if matches!(takes, Some(Takes::Value) | None) {
-            self.go(State { values_due: 1, ..state });
+            self.go(State {
+                values_due: 1,
+                ..state
+            });
         }
     }
 
     fn go(&mut self, state: State) {
         // States that differ only in `rest` are kept as one, with the longest rest, so that their number stays small.
-        match self.next_states.iter_mut().find(|other| State { rest: state.rest, ..**other } == state) {
+        match self.next_states.iter_mut().find(|other| {
+            State {
+                rest: state.rest,
+                ..**other
+            } == state
+        }) {
             Some(other) => other.rest = other.rest.min(state.rest),
             None => self.next_states.push(state),
         }
     }
 
     fn flag(&mut self, state: State, name: Name<'a>, known: bool, certain: bool) {
-        let flag = Flag { name, certain, known, leading: !state.seen_operand };
+        let flag = Flag {
+            name,
+            certain,
+            known,
+            leading: !state.seen_operand,
+        };
         match self.found.iter_mut().find(|(other, _)| other.name == name) {
             Some((other, sure)) => {
-                (other.known, other.leading) = (other.known && known, other.leading || flag.leading);
+                other.known &= known;
+                other.leading |= flag.leading;
                 *sure += usize::from(certain);
             }
             None => self.found.push((flag, certain.into())),

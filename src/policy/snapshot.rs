@@ -1,253 +1,420 @@
 //! The compiled policy. It never changes; a reload builds another.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
-use super::context::{Context, Extras};
-use super::program::Installation;
-use super::rules::Rules;
+use super::command::RuleIds;
+use super::rules::{RuleId, Rules};
+use super::settings::{Extras, Settings};
 use super::template::Template;
+use super::{Context, Facts, Installation, Offer, Timeouts};
 use crate::config::{
-    Config, ConfigError, Decision, Examples, Limits, Loaded, Mode, POLICY_NAMES, Rule, Source, Sources, Tool,
+    Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule, Sandbox,
+    Source, Sources, Tool,
 };
-use crate::paths::{self, Trace};
-use crate::sync::Lock;
-use crate::text;
+use crate::model::paths::is_under_any;
+use crate::model::{Mode, text};
 
 /// Past this many combinations of rules, contexts are built afresh.
 const MAX_CACHED_CONTEXTS: usize = 1024;
 
+/// What a snapshot is compiled from.
+pub struct Inputs<'a> {
+    pub sources: &'a Sources,
+    /// The version whose grants count.
+    pub accepted: Loaded,
+    /// A later version that waits for `shellfence trust`. Only its restrictions count.
+    pub unaccepted: Option<Loaded>,
+    /// Other projects' policy files, which commands may not change either.
+    pub other_policies: Vec<PathBuf>,
+}
+
+/// One version of the policy.
+#[derive(Debug)]
+pub(super) struct Version {
+    /// Without its rules.
+    pub config: Config,
+    pub rules: Rules,
+}
+
 #[derive(Debug)]
 pub struct Snapshot {
-    pub(super) config: Config,
-    pub(super) rules: Rules,
-    /// The rules of a version that waits for `shellfence trust`. They can only make a verdict stricter.
-    pub(super) suspect_rules: Option<Rules>,
-    pub(super) examples: Vec<(Arc<Source>, Examples)>,
+    pub(super) facts: Arc<dyn Facts>,
+    pub(super) accepted: Version,
+    pub(super) unaccepted: Option<Version>,
+    examples: Vec<(Arc<Source>, Examples)>,
+    contexts: Mutex<HashMap<RuleIds, Arc<Context>>>,
+    pub templates: IndexMap<String, Arc<Template>>,
+    /// Free of links.
+    pub workspace: PathBuf,
     pub(super) workspace_as_named: PathBuf,
-    pub(super) workspace_writable: bool,
+    /// It is `/` or a home folder, where desktop clients start servers without anyone's choice.
+    pub(super) workspace_is_accidental: bool,
+    /// The unaccepted version's workspace does not hold this one.
+    pub(super) is_workspace_withdrawn: bool,
+    /// Where an omitted or relative `directory` starts.
+    pub start_directory: PathBuf,
     /// Every folder that some command may write, free of links.
     pub writable: Vec<PathBuf>,
     pub(super) hidden_paths: Vec<PathBuf>,
     pub(super) protected_paths: Vec<PathBuf>,
-    contexts: Mutex<HashMap<Vec<usize>, Arc<Context>>>,
-    pub templates: IndexMap<String, Arc<Template>>,
-    pub workspace: PathBuf,
-    /// Where an omitted or relative `directory` starts.
-    pub start_directory: PathBuf,
-    /// The policy file, and the text that is in force.
-    pub file: Option<(PathBuf, String)>,
+    /// The file that the grants come from.
+    pub file: Option<PolicyFile>,
     pub hash: String,
-    /// Why a policy file, or its latest version, is not in force.
-    pub withheld: Option<String>,
+}
+
+impl Version {
+    fn new(mut config: Config) -> Self {
+        Self {
+            rules: Rules::take_from(&mut config),
+            config,
+        }
+    }
+
+    pub fn extras<'a>(&self, ids: impl Iterator<Item = &'a RuleId>) -> Vec<Extras<'_>> {
+        ids.map(|id| Extras::from(&self.rules.all()[*id])).collect()
+    }
+
+    fn settings(&self, ids: &[RuleId]) -> Settings {
+        let mut rules: Vec<_> = ids.iter().map(|id| &self.rules.all()[*id]).collect();
+        // Where two rules set one variable, the narrower rule wins, whichever was written first.
+        rules.sort_by_cached_key(|rule| {
+            (
+                rule.command.len(),
+                rule.flags.len(),
+                format!("{:?}", rule.env),
+            )
+        });
+        let extras: Vec<_> = rules.into_iter().map(Extras::from).collect();
+        Settings::new(&self.config, &extras)
+    }
+
+    fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.config.tools.0.values()
+    }
+
+    /// The top-level table, and those of every rule and tool.
+    fn sandboxes(&self) -> impl Iterator<Item = &Sandbox> {
+        let of_rules = self.rules.all().iter().map(|rule| &rule.sandbox);
+        let of_tools = self.tools().map(|tool| &tool.sandbox);
+        of_rules.chain(of_tools).chain([&self.config.sandbox])
+    }
+
+    fn task_stores(&self) -> impl Iterator<Item = &PathBuf> {
+        self.tools().filter_map(task_store)
+    }
+
+    /// Files that the server writes, and that commands may not see.
+    fn private_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_device = |file: &&PathBuf| file.starts_with("/dev") && !file.starts_with("/dev/shm");
+        self.task_stores().chain(
+            self.config
+                .audit
+                .file
+                .iter()
+                .filter(move |file| !is_device(file)),
+        )
+    }
+}
+
+fn task_store(tool: &Tool) -> Option<&PathBuf> {
+    tool.tasks.as_ref()?.store.as_ref()
 }
 
 impl Snapshot {
     /// Fails if the policy does not give the verdicts of its own examples.
-    pub fn compile(loaded: Loaded, sources: &Sources) -> Result<Self, ConfigError> {
-        let Loaded { merged, mut suspect, file, workspace: workspace_as_named, workspace_is_named, withheld } = loaded;
-        let mut config = merged.config;
-        if let Some((suspect, _)) = &suspect {
-            config.narrow_to(&suspect.config);
-        }
-        let workspace = Trace::of(&workspace_as_named).real;
-        // Desktop clients start servers in these folders without anyone having chosen them.
-        let is_accidental = !workspace_is_named && paths::is_root_or_home(&workspace);
-        let workspace_writable = config.sandbox.read_only != Some(true) && !is_accidental;
+    pub fn compile(inputs: Inputs, facts: Arc<dyn Facts>) -> Result<Self, ConfigError> {
+        let Inputs {
+            sources,
+            accepted: loaded,
+            unaccepted: latest,
+            other_policies,
+        } = inputs;
+        let real = |path: &Path| facts.trace(path).real;
+        let files = loaded
+            .file
+            .iter()
+            .chain(latest.iter().flat_map(|latest| &latest.file));
+        let hash = sources.fingerprint(&files.map(|file| file.text.as_str()).collect::<Vec<_>>());
+        let workspace = real(&loaded.workspace);
+        let workspace_is_accidental =
+            !loaded.workspace_is_named && facts.is_root_or_home(&workspace);
+        let is_workspace_withdrawn = latest
+            .as_ref()
+            .is_some_and(|latest| !workspace.starts_with(real(&latest.workspace)));
         let started_inside = sources.working_dir.starts_with(&workspace);
-        let start_directory = if started_inside { &sources.working_dir } else { &workspace }.clone();
-
-        let compile_tool =
-            |(name, tool): (String, Tool)| Template::compile(&name, tool).map(|template| (name, Arc::new(template)));
-        let tools = std::mem::take(&mut config.tools.0).into_iter();
-        let templates: IndexMap<_, _> = tools.map(compile_tool).collect::<Result<_, _>>()?;
-        let tools = || templates.values().map(|template| &template.definition);
-
-        let sandboxes = config.rules.iter().map(|rule| &rule.sandbox).chain(tools().map(|tool| &tool.sandbox));
-        let writes = sandboxes.chain([&config.sandbox]).flat_map(|sandbox| &sandbox.write);
-        let mut writable: Vec<_> = writes.chain(tools().flat_map(|tool| &tool.paths.roots)).collect();
-        writable.extend(workspace_writable.then_some(&workspace));
-        writable.sort();
-        writable.dedup();
-        let writable: Vec<_> = writable.into_iter().map(|path| Trace::of(path).real).collect();
-
-        if let Some(tool) =
-            tools().find(|tool| store_of(tool).is_some_and(|store| workspace.starts_with(Trace::of(&store).real)))
-        {
-            return Err(tool
-                .origin
-                .error("tasks", "a task store is hidden from commands, so give it a folder of its own"));
+        let start_directory = if started_inside {
+            &sources.working_dir
+        } else {
+            &workspace
         }
-        let audit_file =
-            config.audit.file.clone().filter(|file| !file.starts_with("/dev") || file.starts_with("/dev/shm"));
-        let hidden_paths = tools().filter_map(store_of).chain(audit_file).chain(sources.secret_files.clone()).collect();
-        let policy_files = POLICY_NAMES.iter().map(|name| workspace.join(name)).chain(sources.candidates());
-        let mut of_other_projects = crate::config::trust::Record::trusted_files();
-        of_other_projects.retain(|file| paths::is_under_any(&Trace::of(file).real, &writable));
-        let protected_paths: indexmap::IndexSet<_> =
-            policy_files.chain(of_other_projects).chain(sources.schema_files.clone()).collect();
+        .clone();
+        let accepted = Version::new(loaded.merged.config);
 
-        let snapshot = Self {
-            hash: sources.fingerprint(
-                &file.iter().map(|(_, text)| text).chain(suspect.iter().map(|(_, text)| text)).collect::<Vec<_>>(),
-            ),
-            rules: Rules::take_from(&mut config),
-            suspect_rules: suspect.as_mut().map(|(suspect, _)| Rules::take_from(&mut suspect.config)),
-            examples: merged.examples,
+        let mut writable: BTreeSet<_> = accepted
+            .sandboxes()
+            .flat_map(|sandbox| &sandbox.write)
+            .collect();
+        writable.extend(accepted.tools().flat_map(|tool| &tool.paths.roots));
+        if accepted.config.sandbox.read_only != Some(true) && !workspace_is_accidental {
+            writable.insert(&workspace);
+        }
+        let writable: Vec<_> = writable.into_iter().map(|path| real(path)).collect();
+
+        let mut protected: IndexSet<_> = POLICY_NAMES
+            .iter()
+            .map(|name| workspace.join(name))
+            .collect();
+        protected.extend(sources.candidates());
+        protected.extend(
+            other_policies
+                .into_iter()
+                .filter(|file| is_under_any(&real(file), &writable)),
+        );
+        protected.extend(sources.schema_files.iter().cloned());
+
+        let mut snapshot = Self {
+            hidden_paths: accepted
+                .private_paths()
+                .chain(&sources.secret_files)
+                .cloned()
+                .collect(),
+            protected_paths: protected.into_iter().collect(),
+            accepted,
+            unaccepted: latest.map(|latest| Version::new(latest.merged.config)),
+            examples: loaded.merged.examples,
             contexts: Mutex::default(),
-            protected_paths: protected_paths.into_iter().collect(),
-            config,
-            workspace_as_named,
-            workspace_writable,
-            writable,
-            hidden_paths,
-            templates,
+            templates: IndexMap::new(),
             workspace,
+            workspace_as_named: loaded.workspace,
+            workspace_is_accidental,
+            is_workspace_withdrawn,
             start_directory,
-            file,
-            withheld,
+            writable,
+            file: loaded.file,
+            hash,
+            facts,
         };
-        if snapshot.suspect_rules.is_none() {
+        snapshot.templates = snapshot.compile_templates()?;
+        if snapshot.unaccepted.is_none() {
             snapshot.check_examples()?;
         }
         Ok(snapshot)
     }
 
-    pub fn mode(&self) -> Mode {
-        self.config.sandbox.mode.unwrap_or_default()
-    }
-
-    pub fn limits(&self) -> &Limits {
-        &self.config.limits
-    }
-
-    pub fn audit_file(&self) -> Option<&Path> {
-        self.config.audit.file.as_deref()
-    }
-
-    pub fn rules(&self) -> &[Rule] {
-        self.rules.all()
-    }
-
-    /// The default job store, then those of the tools.
-    pub fn job_stores(&self) -> Vec<PathBuf> {
-        paths::state_dir()
-            .into_iter()
-            .chain(self.templates.values().filter_map(|each| store_of(&each.definition)))
-            .collect()
-    }
-
-    pub fn example_count(&self) -> usize {
-        self.examples.iter().map(|(_, each)| each.allow.len() + each.ask.len() + each.deny.len()).sum()
-    }
-
-    /// Commands that can be run with this decision, in a few words each.
-    pub fn offers(&self, decision: Decision) -> Vec<String> {
-        let mut offers = self.rules.offers(decision, None);
-        if decision == Decision::Allow {
-            offers.extend(self.rules.patterns().iter().map(|pattern| format!("names matching /{}/", pattern.as_str())));
+    fn compile_templates(&self) -> Result<IndexMap<String, Arc<Template>>, ConfigError> {
+        let mut templates = IndexMap::new();
+        for (name, tool) in self
+            .accepted
+            .config
+            .tools
+            .0
+            .iter()
+            .filter(|(name, tool)| self.is_tool_kept(name, tool))
+        {
+            let template = Template::compile(name, tool.clone())?;
+            if let Some(root) = tool
+                .paths
+                .roots
+                .iter()
+                .find(|root| !self.facts.is_folder(root))
+            {
+                let message = format!(
+                    "tool `{name}`: the root {} is not a folder",
+                    text::quote(root)
+                );
+                return Err(tool.origin.error("paths", message));
+            }
+            if task_store(tool)
+                .is_some_and(|store| self.workspace.starts_with(self.facts.trace(store).real))
+            {
+                let message =
+                    "a task store is hidden from commands, so give it a folder of its own";
+                return Err(tool.origin.error("tasks", message));
+            }
+            templates.insert(name.clone(), Arc::new(template));
         }
-        offers
-    }
-
-    pub fn allows_commands(&self) -> bool {
-        self.granting_rules().next().is_some() || !self.rules.patterns().is_empty()
-    }
-
-    fn granting_rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules().iter().filter(|rule| rule.decision != Decision::Deny)
-    }
-
-    /// Whether any command may reach a network.
-    pub fn reaches_network(&self) -> bool {
-        let mut sandboxes = self.granting_rules().map(|rule| &rule.sandbox).chain([&self.config.sandbox]);
-        self.mode() == Mode::Off || sandboxes.any(|sandbox| !sandbox.network.is_empty())
-    }
-
-    /// Whether no command can change anything outside the private `/tmp`.
-    pub fn is_read_only(&self) -> bool {
-        let rules_are_read_only =
-            self.rules.patterns().is_empty() && self.granting_rules().all(|rule| rule.sandbox.read_only == Some(true));
-        let mut sandboxes = self.granting_rules().map(|rule| &rule.sandbox).chain([&self.config.sandbox]);
-        !self.reaches_network()
-            && (!self.workspace_writable || rules_are_read_only)
-            && sandboxes.all(|sandbox| sandbox.write.is_empty())
-    }
-
-    /// Every port that some command may open to the host.
-    pub fn listen_ports(&self) -> Vec<u16> {
-        let tools = self.templates.values().map(|template| &template.definition.sandbox);
-        let sandboxes = self.rules().iter().map(|rule| &rule.sandbox).chain(tools).chain([&self.config.sandbox]);
-        sandboxes.flat_map(|sandbox| &sandbox.listen).map(|port| port.get()).collect()
-    }
-
-    /// For a command that no rule adds anything to.
-    pub fn base_context(&self) -> Arc<Context> {
-        self.context_for(&[])
-    }
-
-    /// The context that the first call is most likely to need.
-    pub fn likely_context(&self) -> Arc<Context> {
-        match (self.rules().iter().position(|rule| rule.decision == Decision::Allow), self.templates.first()) {
-            (None, Some((_, template))) => template.launch(self).map_or_else(|_| self.base_context(), |l| l.context),
-            (first_rule, _) => self.context_for(first_rule.as_slice()),
-        }
-    }
-
-    pub(super) fn context_for(&self, rule_ids: &[usize]) -> Arc<Context> {
-        let shapes_context = |rule: &Rule| {
-            rule.sandbox != Default::default()
-                || rule.env != Default::default()
-                || rule.limits.memory.is_some()
-                || rule.limits.processes.is_some()
-        };
-        let key: Vec<_> = rule_ids.iter().copied().filter(|id| shapes_context(&self.rules()[*id])).collect();
-        let mut contexts = self.contexts.locked();
-        if contexts.len() > MAX_CACHED_CONTEXTS {
-            contexts.clear();
-        }
-        let build = |key: &Vec<usize>| {
-            let mut rules: Vec<_> = key.iter().map(|id| &self.rules()[*id]).collect();
-            // Where two rules set one variable, the narrower rule wins, whichever was written first.
-            rules.sort_by_cached_key(|rule| (rule.command.len(), rule.flags.len(), format!("{:?}", rule.env)));
-            let extras: Vec<_> = rules.into_iter().map(extras_of).collect();
-            Arc::new(self.build_context(&extras, Installation::default(), &[]))
-        };
-        contexts.entry(key).or_insert_with_key(build).clone()
+        Ok(templates)
     }
 
     fn check_examples(&self) -> Result<(), ConfigError> {
         for (source, examples) in &self.examples {
-            let lists =
-                [(Decision::Allow, &examples.allow), (Decision::Ask, &examples.ask), (Decision::Deny, &examples.deny)];
-            for (wanted, lines) in lists {
-                for (index, line) in lines.iter().enumerate() {
-                    let fail = |why| source.error_at(&["examples", wanted.name(), &index.to_string()], why);
-                    let argv = shlex::split(line).filter(|argv| !argv.is_empty());
-                    let argv =
-                        argv.ok_or_else(|| fail(format!("{} is empty or has an open quote", text::quote(line))))?;
-                    let ruling = self.rule_on(&argv, &self.workspace);
-                    if ruling.decision != wanted {
-                        let (line, got, wanted) = (text::quote(line), ruling.decision.name(), wanted.name());
-                        return Err(fail(format!(
-                            "the example {line} gets {got}, not {wanted}: {}",
-                            self.why(&ruling)
-                        )));
-                    }
+            for (wanted, index, line) in examples.all() {
+                let fail =
+                    |why| source.error_at(&["examples", wanted.name(), &index.to_string()], why);
+                let quoted = text::quote(line);
+                let Some(argv) = shlex::split(line).filter(|argv| !argv.is_empty()) else {
+                    return Err(fail(format!("{quoted} is empty or has an open quote")));
+                };
+                let verdict = self.judge_command(&argv, &self.workspace);
+                if verdict.decision != wanted {
+                    let got = verdict.decision.name();
+                    let why = self.explain(&verdict);
+                    return Err(fail(format!(
+                        "the example {quoted} gets {got}, not {}: {why}",
+                        wanted.name()
+                    )));
                 }
             }
         }
         Ok(())
     }
-}
 
-fn store_of(tool: &Tool) -> Option<PathBuf> {
-    tool.tasks.as_ref()?.store.clone()
-}
+    pub fn mode(&self) -> Mode {
+        let mode_of = |version: &Version| version.config.sandbox.mode.unwrap_or_default();
+        self.unaccepted
+            .iter()
+            .map(mode_of)
+            .fold(mode_of(&self.accepted), Mode::min)
+    }
 
-pub(super) fn extras_of(rule: &Rule) -> Extras<'_> {
-    Extras { sandbox: &rule.sandbox, env: &rule.env, limits: &rule.limits, is_preset: rule.origin.is_preset() }
+    /// For a command that no rule adds anything to.
+    pub fn timeouts(&self) -> Timeouts {
+        Timeouts::new(&self.accepted.config.limits, &[])
+    }
+
+    pub fn audit_file(&self) -> Option<&Path> {
+        self.accepted.config.audit.file.as_deref()
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        self.accepted.rules.all()
+    }
+
+    /// The job stores that tools name.
+    pub fn task_stores(&self) -> impl Iterator<Item = &PathBuf> {
+        self.accepted.task_stores()
+    }
+
+    pub fn example_count(&self) -> usize {
+        self.examples
+            .iter()
+            .map(|(_, examples)| examples.all().count())
+            .sum()
+    }
+
+    /// What can be run with this decision.
+    pub fn offers(&self, decision: Decision) -> Vec<Offer> {
+        let mut offers = self.accepted.rules.offers(decision, None);
+        if decision == Decision::Allow {
+            offers.extend(self.accepted.rules.patterns().iter().map(|pattern| Offer {
+                program: format!("names matching /{}/", pattern.as_str()),
+                forms: Vec::new(),
+            }));
+        }
+        offers
+    }
+
+    pub fn allows_commands(&self) -> bool {
+        self.rules()
+            .iter()
+            .any(|rule| rule.decision != Decision::Deny)
+            || !self.accepted.rules.patterns().is_empty()
+    }
+
+    /// The settings that each rule gives by itself. Rules together grant no more than one of them.
+    fn settings_of_each_rule(&self) -> impl Iterator<Item = Settings> {
+        let granting = self
+            .rules()
+            .iter()
+            .filter(|rule| rule.decision != Decision::Deny)
+            .map(Extras::from);
+        let (special, plain): (Vec<_>, Vec<_>) = granting.partition(Extras::affect_settings);
+        let uses_base = !plain.is_empty() || !self.accepted.rules.patterns().is_empty();
+        let base = uses_base.then(|| self.accepted.settings(&[]));
+        let of_rules = special
+            .into_iter()
+            .map(|extras| Settings::new(&self.accepted.config, &[extras]));
+        base.into_iter().chain(of_rules)
+    }
+
+    /// Whether any command may reach a network.
+    pub fn reaches_network(&self) -> bool {
+        self.settings_of_each_rule()
+            .any(|settings| settings.reaches_network())
+    }
+
+    /// Whether no command can change anything outside the private `/tmp`.
+    pub fn is_read_only(&self) -> bool {
+        self.settings_of_each_rule()
+            .all(|settings| self.changes_nothing(&settings))
+    }
+
+    /// Every port that some command may open to the host.
+    pub fn listen_ports(&self) -> Vec<u16> {
+        let ports_of = |version: &Version| -> Vec<u16> {
+            version
+                .sandboxes()
+                .flat_map(|sandbox| &sandbox.listen)
+                .map(|port| port.get())
+                .collect()
+        };
+        let mut ports = ports_of(&self.accepted);
+        if let Some(theirs) = self.unaccepted.as_ref().map(ports_of) {
+            ports.retain(|port| theirs.contains(port));
+        }
+        ports
+    }
+
+    /// For a command that no rule adds anything to.
+    pub fn base_context(&self) -> Arc<Context> {
+        self.context_for(&RuleIds::default())
+    }
+
+    /// The context that the first call is most likely to need.
+    pub fn likely_context(&self) -> Arc<Context> {
+        let first_rule = self
+            .rules()
+            .iter()
+            .position(|rule| rule.decision == Decision::Allow);
+        if let (None, Some((_, template))) = (first_rule, self.templates.first())
+            && let Ok(executable) = self.tool_executable(template)
+        {
+            return executable.context;
+        }
+        self.context_for(&RuleIds {
+            accepted: Vec::from_iter(first_rule),
+            unaccepted: Vec::new(),
+        })
+    }
+
+    pub(super) fn filter_rules(&self, ids: &RuleIds, keep: impl Fn(&Rule) -> bool) -> RuleIds {
+        let filter = |version: &Version, ids: &[RuleId]| -> Vec<RuleId> {
+            ids.iter()
+                .copied()
+                .filter(|id| keep(&version.rules.all()[*id]))
+                .collect()
+        };
+        let unaccepted = self
+            .unaccepted
+            .as_ref()
+            .map(|version| filter(version, &ids.unaccepted));
+        RuleIds {
+            accepted: filter(&self.accepted, &ids.accepted),
+            unaccepted: unaccepted.unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn rules_with_settings(&self, ids: &RuleIds) -> RuleIds {
+        self.filter_rules(ids, |rule| Extras::from(rule).affect_settings())
+    }
+
+    pub(super) fn context_for(&self, granting: &RuleIds) -> Arc<Context> {
+        let key = self.rules_with_settings(granting);
+        let mut contexts = self.contexts.lock().unwrap_or_else(PoisonError::into_inner);
+        if contexts.len() > MAX_CACHED_CONTEXTS {
+            contexts.clear();
+        }
+        let build = |ids: &RuleIds| {
+            let mut settings = self.accepted.settings(&ids.accepted);
+            if let Some(latest) = &self.unaccepted {
+                settings.narrow_to(latest.settings(&ids.unaccepted));
+            }
+            Arc::new(self.build_context(settings, Installation::default()))
+        };
+        contexts.entry(key).or_insert_with_key(build).clone()
+    }
 }

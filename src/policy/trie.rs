@@ -27,7 +27,10 @@ impl<T: Default> Trie<T> {
     pub fn grow(&mut self, parent: NodeId, word: &str) -> NodeId {
         self.child(parent, word).unwrap_or_else(|| {
             let id = self.0.len();
-            self.0.push(Node { parent: Some(parent), ..Node::default() });
+            self.0.push(Node {
+                parent: Some(parent),
+                ..Node::default()
+            });
             self.0[parent].children.insert(word.into(), id);
             id
         })

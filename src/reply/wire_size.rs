@@ -1,6 +1,6 @@
 //! Keeps a result inside the 10 MiB that clients accept in one message, whatever the settings.
 
-use super::Shown;
+use super::Excerpt;
 
 /// Output stands twice in a result, as text and in the structure. The rest is left for everything else.
 const MAX_OUTPUT_BYTES: usize = (5 << 20) - (256 << 10);
@@ -8,36 +8,63 @@ const LONGEST_ESCAPE: usize = 6;
 
 /// At least what JSON makes of this byte. It has no branch, so that a sum of them compiles to vector code.
 fn escaped_size(byte: u8) -> u8 {
-    let is_short = (byte == b'"') | (byte == b'\\') | (byte == b'\n') | (byte == b'\r') | (byte == b'\t');
+    let is_short =
+        (byte == b'"') | (byte == b'\\') | (byte == b'\n') | (byte == b'\r') | (byte == b'\t');
     1 + u8::from(is_short) + u8::from((byte < 0x20) & !is_short) * 5
 }
 
 fn size_of(text: &str) -> usize {
-    let size_of_chunk = |chunk: &[u8]| usize::from(chunk.iter().copied().map(escaped_size).fold(0, u8::wrapping_add));
+    let size_of_chunk = |chunk: &[u8]| {
+        usize::from(
+            chunk
+                .iter()
+                .copied()
+                .map(escaped_size)
+                .fold(0, u8::wrapping_add),
+        )
+    };
     let (chunks, rest) = text.as_bytes().as_chunks::<32>();
-    chunks.iter().map(|chunk| size_of_chunk(chunk)).sum::<usize>() + size_of_chunk(rest)
+    chunks
+        .iter()
+        .map(|chunk| size_of_chunk(chunk))
+        .sum::<usize>()
+        + size_of_chunk(rest)
 }
 
 /// How many of `bytes` fit in `budget` once escaped.
 fn fitting(bytes: impl Iterator<Item = u8>, mut budget: usize) -> usize {
-    bytes.map_while(|byte| budget.checked_sub(escaped_size(byte).into()).map(|left| budget = left)).count()
+    bytes
+        .map_while(|byte| {
+            budget
+                .checked_sub(escaped_size(byte).into())
+                .map(|left| budget = left)
+        })
+        .count()
+}
+
+/// The most that this much output can take in a message.
+pub fn at_most(output_bytes: usize) -> usize {
+    2 * (output_bytes * LONGEST_ESCAPE).min(MAX_OUTPUT_BYTES)
 }
 
 /// Returns a note if it had to cut.
-pub fn fit(shown: &mut [Shown; 2]) -> Option<String> {
-    if (shown[0].0.len() + shown[1].0.len()) * LONGEST_ESCAPE <= MAX_OUTPUT_BYTES {
+pub fn fit(output: &mut [Excerpt; 2]) -> Option<String> {
+    if (output[0].text.len() + output[1].text.len()) * LONGEST_ESCAPE <= MAX_OUTPUT_BYTES {
         return None;
     }
-    let sizes = shown.each_ref().map(|(text, _)| size_of(text));
+    let sizes = output.each_ref().map(|excerpt| size_of(&excerpt.text));
     if sizes[0] + sizes[1] <= MAX_OUTPUT_BYTES {
         return None;
     }
-    for (stream, (text, is_cut)) in shown.iter_mut().enumerate() {
+    for (stream, Excerpt { text, is_cut }) in output.iter_mut().enumerate() {
         let share = MAX_OUTPUT_BYTES - sizes[1 - stream].min(MAX_OUTPUT_BYTES / 2);
         if sizes[stream] > share {
             let head = text.floor_char_boundary(fitting(text.bytes(), share / 2));
             let tail = text.ceil_char_boundary(text.len() - fitting(text.bytes().rev(), share / 2));
-            text.replace_range(head..tail, &format!("\n[… {} bytes left out …]\n", tail - head));
+            text.replace_range(
+                head..tail,
+                &format!("\n[… {} bytes left out …]\n", tail - head),
+            );
             *is_cut = true;
         }
     }

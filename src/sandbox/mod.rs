@@ -1,39 +1,145 @@
-//! Confines commands. This is the only module that wraps the operating system with unsafe code.
+//! Confines commands.
 //!
-//! A `Profile` says what a command may touch. A `View` is that profile laid over the disk as it is now.
-//! A cell is a helper process that applies one view once, and then runs one command after another.
+//! A cell is a helper process that puts up one fence once, and then serves one request after
+//! another from inside it. `Sandbox` is the whole interface: what travels to a cell is private.
 
-#![allow(unsafe_code)]
-
-mod cells;
-mod channel;
+mod environment;
+mod error;
+mod factory;
+#[cfg_attr(not(target_os = "linux"), path = "no_fence.rs")]
+mod fence;
 mod helper;
-mod hints;
-mod lease;
-mod network;
 mod nursery;
 mod pool;
-mod profile;
-pub mod readiness;
-mod view;
-pub mod wire;
+mod ports;
+mod process;
+mod requests;
+mod wire;
 
-#[cfg(target_os = "linux")]
-#[path = "linux/mod.rs"]
-mod os;
-#[cfg(not(target_os = "linux"))]
-#[path = "portable.rs"]
-mod os;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
-pub use helper::{HELPER_ARGUMENT, run_helper};
-pub use hints::Witness;
-pub use lease::{Ended, Lease};
-pub use network::PROXY_PORT;
-pub use nursery::Nursery;
-pub use os::{landlock_abi, prepare_server_process, resize_pipe};
-pub use pool::Sandbox;
-pub use profile::{Level, Profile, Resources};
-pub use view::{check_pattern, is_secret_file_name, is_system_path, preview};
+use tokio::sync::Semaphore;
 
-/// The most that Linux gives an ordinary user's pipe by default.
-pub const LARGEST_PIPE_BYTES: usize = 1 << 20;
+pub use self::error::{CellError, SandboxError};
+use self::factory::CellFactory;
+pub use self::fence::landlock_abi;
+pub use self::helper::{HELPER_ARGUMENT, run_helper};
+pub use self::nursery::Nursery;
+use self::pool::{CellPool, SharedScan};
+use self::ports::PublishedPorts;
+pub use self::process::{FenceInfo, Incident, Process, ProcessLimit, StageResult, Stop};
+pub use self::requests::Command;
+pub use self::wire::{
+    ExitStatus, GlobError, OpenError, OpenFor, OsError, SetupError, decodes_reply,
+};
+use crate::model::{Level, Mode, Profile};
+use crate::proxy::RefusalObserver;
+use crate::sys::sync::Lock;
+use crate::workspace::{MaskSpec, Scan, ScanSpec, ViewError};
+
+/// A cell that has been idle for this long is retired.
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// Globs are expanded before a call is admitted, so `limits.concurrency` does not bound them.
+const MAX_GLOBS_AT_ONCE: usize = 4;
+
+pub const NAMESPACE_ADVICE: &str =
+    "`shellfence doctor` shows how to get user namespaces on this host";
+
+#[derive(Debug)]
+pub struct Sandbox {
+    factory: CellFactory,
+    pools: Mutex<HashMap<Arc<Profile>, Arc<CellPool>>>,
+    /// They outlive a reload, so that it does not cost a walk of the workspace.
+    scans: Mutex<HashMap<ScanSpec, SharedScan>>,
+    ports: PublishedPorts,
+    glob_turns: Semaphore,
+}
+
+impl Sandbox {
+    /// `nursery` is one with namespaces that was started early.
+    pub fn new(nursery: Option<Nursery>, observer: RefusalObserver) -> Arc<Self> {
+        let sandbox = Arc::new(Self {
+            factory: CellFactory::new(nursery, observer),
+            pools: Mutex::default(),
+            scans: Mutex::default(),
+            ports: PublishedPorts::default(),
+            glob_turns: Semaphore::new(MAX_GLOBS_AT_ONCE),
+        });
+        tokio::spawn(retire_idle_cells(Arc::downgrade(&sandbox)));
+        sandbox
+    }
+
+    /// `None` if calls in this mode are refused.
+    pub fn level(&self, mode: Mode) -> Option<Level> {
+        self.factory.level(mode).ok()
+    }
+
+    /// Why this host has no user namespaces, once that is known.
+    pub fn namespace_fault(&self) -> Option<&SetupError> {
+        self.factory.namespace_fault()
+    }
+
+    pub fn uses_cgroups(&self) -> bool {
+        self.factory.uses_cgroups()
+    }
+
+    /// Retires every cell, each busy one when its command ends.
+    pub fn reset(&self, listen_ports: &[u16]) {
+        self.pools
+            .locked()
+            .drain()
+            .for_each(|(_, pool)| pool.clear());
+        self.ports.keep_only(listen_ports);
+        self.factory.drop_unused_loopbacks();
+    }
+
+    /// Returns once every command is gone.
+    pub fn close(&self) {
+        self.factory.close();
+    }
+
+    fn pool(&self, profile: &Arc<Profile>) -> Result<Arc<CellPool>, ViewError> {
+        let mut pools = self.pools.locked();
+        if let Some(pool) = pools.get(profile) {
+            return Ok(pool.clone());
+        }
+        let masks = MaskSpec::of(profile)?;
+        let scan = (profile.mode != Mode::Off)
+            .then(|| self.scan(&masks.scan))
+            .transpose()?;
+        let pool = Arc::new(CellPool::new(profile.clone(), masks, scan));
+        pools.insert(profile.clone(), pool.clone());
+        Ok(pool)
+    }
+
+    fn scan(&self, spec: &ScanSpec) -> Result<SharedScan, ViewError> {
+        let mut scans = self.scans.locked();
+        if let Some(scan) = scans.get(spec) {
+            return Ok(scan.clone());
+        }
+        let scan = SharedScan::new(Scan::new(spec.clone())?.into());
+        scans.insert(spec.clone(), scan.clone());
+        Ok(scan)
+    }
+}
+
+async fn retire_idle_cells(sandbox: Weak<Sandbox>) {
+    loop {
+        tokio::time::sleep(IDLE_LIMIT / 2).await;
+        let Some(sandbox) = sandbox.upgrade() else {
+            return;
+        };
+        let pools = sandbox.pools.locked();
+        // The last one used stays, so that a call after a pause is as quick as any.
+        let latest = pools.values().filter_map(|pool| pool.last_used()).max();
+        for pool in pools.values() {
+            pool.retain_idle(|since| since.elapsed() < IDLE_LIMIT || Some(since) == latest);
+        }
+        sandbox
+            .scans
+            .locked()
+            .retain(|_, scan| Arc::strong_count(scan) > 1);
+    }
+}

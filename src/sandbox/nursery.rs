@@ -1,35 +1,71 @@
 //! The server's handle on a nursery process.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use rustix::process::Pid;
+use tokio::sync::{mpsc, oneshot};
 
-use super::wire::{Line, Order, Reply};
-use super::{HELPER_ARGUMENT, os};
-use crate::sync::Lock;
+use super::CellError;
+use super::helper::{HELPER_ARGUMENT, WITH_NAMESPACES};
+use super::wire::{CellId, Order, Receipt};
+use crate::sys::channel::AsyncChannel;
+use crate::sys::sync::Lock;
 
 #[derive(Debug)]
 pub struct Nursery {
     process: Mutex<Child>,
     socket: UnixStream,
-    /// Made on first use, since a nursery starts before the runtime does.
-    line: tokio::sync::Mutex<Option<Line>>,
+    /// One task talks to the nursery, so that a caller who stops waiting cannot leave its receipt
+    /// for the next. It starts on first use, since a nursery starts before the runtime does.
+    orders: OnceLock<mpsc::UnboundedSender<Pending>>,
+    last_cell: AtomicU64,
+}
+
+#[derive(Debug)]
+struct Pending {
+    order: Order,
+    descriptor: Option<OwnedFd>,
+    receipt: oneshot::Sender<Receipt>,
 }
 
 impl Nursery {
     /// Returns at once. The helper prepares itself while the server reads its policy.
-    pub fn start(with_namespaces: bool) -> io::Result<Self> {
+    pub fn with_namespaces() -> io::Result<Self> {
+        Self::start(WITH_NAMESPACES)
+    }
+
+    pub(super) fn plain() -> io::Result<Self> {
+        Self::start("plain")
+    }
+
+    fn start(kind: &str) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        #[expect(clippy::disallowed_methods, reason = "this starts the server's own helper")]
-        let mut command = Command::new(os::own_binary()?);
-        command.arg0("shellfence").args([HELPER_ARGUMENT, if with_namespaces { "namespaces" } else { "plain" }]);
-        command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { process: command.spawn()?.into(), socket, line: Default::default() })
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "this starts the server's own helper"
+        )]
+        let mut command = Command::new(crate::sys::process::own_binary()?);
+        command
+            .arg0("shellfence")
+            .args([HELPER_ARGUMENT, kind])
+            .env_clear();
+        command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        Ok(Self {
+            process: command.spawn()?.into(),
+            socket,
+            orders: OnceLock::new(),
+            last_cell: AtomicU64::new(0),
+        })
     }
 
     pub(super) fn pid(&self) -> Pid {
@@ -37,32 +73,96 @@ impl Nursery {
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        !matches!(self.process.locked().try_wait(), Ok(None))
+        self.orders.get().is_some_and(|orders| orders.is_closed())
+            || !matches!(self.process.locked().try_wait(), Ok(None))
     }
 
-    pub(super) async fn order(&self, order: Order, descriptors: &[BorrowedFd<'_>]) -> io::Result<Reply> {
-        let mut slot = self.line.lock().await;
-        let line = match &mut *slot {
-            Some(line) => line,
-            None => slot.insert(Line::new(self.socket.try_clone()?)?),
+    /// The order is carried out whether or not its receipt is awaited.
+    fn order(
+        &self,
+        order: Order,
+        descriptor: Option<OwnedFd>,
+    ) -> io::Result<oneshot::Receiver<Receipt>> {
+        let orders = match self.orders.get() {
+            Some(orders) => orders,
+            None => {
+                let channel = AsyncChannel::new(self.socket.try_clone()?)?;
+                self.orders.get_or_init(|| {
+                    let (orders, queue) = mpsc::unbounded_channel();
+                    tokio::spawn(relay_orders(channel, queue));
+                    orders
+                })
+            }
         };
-        line.send(&order, descriptors).await?;
-        line.receive().await
+        let (receipt, awaited) = oneshot::channel();
+        orders
+            .send(Pending {
+                order,
+                descriptor,
+                receipt,
+            })
+            .map_err(|_| has_ended())?;
+        Ok(awaited)
     }
 
-    /// The inner error is the helper's own word that it cannot.
-    pub(super) async fn fork(&self, cell_socket: UnixStream) -> io::Result<Result<i32, String>> {
-        match self.order(Order::Fork, &[cell_socket.as_fd()]).await? {
-            Reply::Forked(pid) => Ok(Ok(pid)),
-            Reply::Failed(why) => Ok(Err(why)),
-            other => Err(io::Error::other(format!("the helper answered {other:?}"))),
+    /// Returns the new cell's id and its process id. A cell whose socket is closed ends by itself.
+    pub(super) async fn fork(&self, cell_socket: UnixStream) -> Result<(CellId, i32), CellError> {
+        let id = self.last_cell.fetch_add(1, Ordering::Relaxed);
+        match self.order(Order::Fork(id), Some(cell_socket.into()))?.await {
+            Ok(Receipt::Forked { pid }) => Ok((id, pid)),
+            Ok(Receipt::CannotFork(error)) => Err(error.into()),
+            Ok(Receipt::Done) | Err(_) => Err(has_ended().into()),
         }
+    }
+
+    /// Takes effect at once. The future ends when the cell and all that it started are gone.
+    pub(super) fn destroy(&self, cell: CellId) -> impl Future<Output = ()> + use<> {
+        let receipt = self.order(Order::Destroy(cell), None);
+        async move {
+            // Without a receipt the nursery has ended, and its cells with it.
+            if let Ok(receipt) = receipt {
+                let _ = receipt.await;
+            }
+        }
+    }
+
+    pub(super) fn remove_at_exit(&self, folder: PathBuf) -> io::Result<()> {
+        self.order(Order::RemoveAtExit(folder), None).map(drop)
     }
 
     /// Returns once every cell and every command is gone.
     pub(super) fn close(&self) {
+        // Both fail only if it is gone already.
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let _ = self.process.locked().wait();
+    }
+}
+
+fn has_ended() -> io::Error {
+    io::Error::new(
+        io::ErrorKind::BrokenPipe,
+        "the sandbox's helper process has ended",
+    )
+}
+
+async fn relay_orders(mut channel: AsyncChannel, mut queue: mpsc::UnboundedReceiver<Pending>) {
+    while let Some(Pending {
+        order,
+        descriptor,
+        receipt,
+    }) = queue.recv().await
+    {
+        let exchange = async {
+            channel
+                .send(&order, descriptor.as_ref().map(AsFd::as_fd).as_slice())
+                .await?;
+            drop(descriptor);
+            channel.receive().await
+        };
+        match exchange.await {
+            Ok(answer) => drop(receipt.send(answer)),
+            Err(error) => return tracing::debug!("the nursery is gone: {error}"),
+        }
     }
 }
 

@@ -1,62 +1,50 @@
 //! The messages between the server and its helpers.
 
 use std::ffi::OsString;
+use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_with::{FromInto, serde_as};
 
-pub use super::channel::{Channel, Line, decode};
-use super::{Level, Resources};
+use crate::model::text::{cause, quote};
+use crate::model::{Level, Resources};
 
 /// serde refuses a path that is not UTF-8, and file names need not be.
 type Raw = FromInto<OsString>;
 
+/// Unlike a process id, it is never given to another cell.
+pub type CellId = u64;
+
+/// To the nursery.
 #[serde_as]
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// Comes with the new cell's end of its socket.
-    Fork,
+    Fork(CellId),
     /// Answered once the cell and everything below it is gone.
-    Destroy(i32),
+    Destroy(CellId),
     RemoveAtExit(#[serde_as(as = "Raw")] PathBuf),
 }
 
-#[serde_as]
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Grant {
-    #[serde_as(as = "Raw")]
-    pub path: PathBuf,
-    pub access: Access,
+/// From the nursery.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Receipt {
+    Done,
+    Forked { pid: i32 },
+    CannotFork(SetupError),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Access {
-    /// The names in a folder, and no more.
-    List,
-    Read,
-    Write,
-}
-
-/// A fence, ready to apply. All paths are free of links, and all lists are sorted.
-#[serde_as]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Layout {
-    pub grants: Vec<Grant>,
-    /// `/` was granted, and stands in `grants` as the folders below it.
-    pub has_root: bool,
-    /// Symbolic links that lead to the grants.
-    #[serde_as(as = "Vec<(Raw, Raw)>")]
-    pub links: Vec<(PathBuf, PathBuf)>,
-    #[serde_as(as = "Vec<Raw>")]
-    pub hidden: Vec<PathBuf>,
-    #[serde_as(as = "Vec<Raw>")]
-    pub protected: Vec<PathBuf>,
-    /// Mounts that a cell confirms before each request.
-    #[serde_as(as = "Vec<Raw>")]
-    pub recheck: Vec<PathBuf>,
-    /// Without mounts: the grants, with the hidden and protected paths cut out of them.
-    pub carved: Vec<Grant>,
+/// A cell's first message. The layout follows on its own, so that it can be worked out meanwhile.
+/// Each is answered with a `Result<(), SetupError>`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub level: Level,
+    pub network: NetworkSetup,
+    pub rlimits: Resources,
+    pub landlock_abi: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,18 +52,46 @@ pub enum NetworkSetup {
     Host,
     /// The namespace comes with the message.
     Join,
-    /// Answered with the new namespace, then a listener inside it for each of these addresses that could be bound.
-    Create(Vec<std::net::SocketAddr>),
+    /// Answered with the new namespace, then a listener inside it for each of these addresses
+    /// that could be bound.
+    Create(Vec<SocketAddr>),
     Closed,
 }
 
-/// A cell's first message. The layout follows on its own, so that it can be worked out meanwhile.
+/// To a cell that is set up.
+#[serde_as]
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Setup {
-    pub level: Level,
-    pub network: NetworkSetup,
-    pub rlimits: Resources,
-    pub landlock_abi: u32,
+pub enum Request {
+    Act {
+        #[serde_as(as = "Raw")]
+        directory: PathBuf,
+        action: Action,
+    },
+    /// An unconnected TCP socket on the cell's loopback.
+    Socket { ipv6: bool },
+    /// Ends the command that is running.
+    Stop,
+}
+
+/// What a cell does once it has entered the request's directory.
+#[serde_as]
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Action {
+    Nothing,
+    Run(Run),
+    Open(#[serde_as(as = "Raw")] PathBuf, OpenFor),
+    Glob(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub program: OsString,
+    pub argv: Vec<String>,
+    pub env: Vec<(OsString, OsString)>,
+    /// Which of stdin, stdout and stderr come with the message. The others are `/dev/null`.
+    pub streams: [bool; 3],
+    /// The cell keeps the time too, so that a server that stands still cannot prolong it.
+    pub time_left: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,56 +102,129 @@ pub enum OpenFor {
     Appending,
 }
 
-#[serde_as]
+/// From a cell that is set up.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
-    Run {
-        program: OsString,
-        argv: Vec<String>,
-        env: Vec<(OsString, OsString)>,
-        #[serde_as(as = "Raw")]
-        directory: PathBuf,
-        /// Which of stdin, stdout and stderr come with the message. The others are `/dev/null`.
-        streams: [bool; 3],
-    },
-    Stop,
-    Enter(#[serde_as(as = "Raw")] PathBuf),
-    Open {
-        #[serde_as(as = "Raw")]
-        base: PathBuf,
-        #[serde_as(as = "Raw")]
-        path: PathBuf,
-        purpose: OpenFor,
-    },
-    Glob {
-        #[serde_as(as = "Raw")]
-        directory: PathBuf,
-        pattern: String,
-    },
-    /// An unconnected TCP socket on the cell's loopback.
-    Socket {
-        ipv6: bool,
-    },
+pub enum CellReply {
+    Done,
+    /// The disk no longer matches the layout, and nothing was done.
+    Stale,
+    DirectoryOutside,
+    CannotEnter(OsError),
+    Failed(OsError),
+    CannotOpen(OpenError),
+    Matches(Result<Vec<String>, GlobError>),
+    /// Follows the `Done` of a `Run`.
+    Exited(ExitReport),
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExitReport {
+    pub status: ExitStatus,
+    /// The cell ended the command, on request or at its time limit.
+    pub was_stopped: bool,
+    pub has_leftovers: bool,
+}
+
+/// How one process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exit {
+pub enum ExitStatus {
     Code(i32),
     Signal(i32),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
-    Done,
-    Forked(i32),
-    /// The disk no longer matches the layout, and nothing was done.
+impl ExitStatus {
+    /// As a shell gives it.
+    pub fn as_code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+/// An I/O error that can cross to another process.
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum OsError {
+    #[error("{}", cause(&io::Error::from_raw_os_error(*.0)))]
+    Errno(i32),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl OsError {
+    pub fn errno(&self) -> Option<i32> {
+        match self {
+            Self::Errno(errno) => Some(*errno),
+            Self::Other(_) => None,
+        }
+    }
+}
+
+impl From<io::Error> for OsError {
+    fn from(error: io::Error) -> Self {
+        error
+            .raw_os_error()
+            .map_or_else(|| Self::Other(error.to_string()), Self::Errno)
+    }
+}
+
+/// Why a cell could not put up its fence.
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum SetupError {
+    #[error("the files to hide or protect keep changing")]
     Stale,
-    /// The request asked for something that the fence or the file system does not allow.
-    Refused(String),
-    Failed(String),
-    Exited {
-        exit: Exit,
-        leftovers: bool,
-    },
-    Matches(Vec<String>),
+    #[error("{step}: {cause}")]
+    Failed { step: String, cause: OsError },
+}
+
+impl SetupError {
+    pub fn errno(&self) -> Option<i32> {
+        match self {
+            Self::Failed { cause, .. } => cause.errno(),
+            Self::Stale => None,
+        }
+    }
+}
+
+/// Names the step of a set-up that failed.
+pub trait During<T> {
+    fn during(self, step: impl std::fmt::Display) -> Result<T, SetupError>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, step: impl std::fmt::Display) -> Result<T, SetupError> {
+        self.map_err(|error| SetupError::Failed {
+            step: step.to_string(),
+            cause: error.into().into(),
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum OpenError {
+    #[error("it is not a regular file")]
+    NotRegular,
+    #[error("it leads outside the call's directory")]
+    LeadsOutside,
+    #[error(transparent)]
+    Os(OsError),
+}
+
+/// It reads as the rest of a sentence that starts with the pattern.
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum GlobError {
+    #[error("matches or searches too many paths. Narrow it, or use find.")]
+    TooMany,
+    #[error("is not a valid glob: {0}.")]
+    Syntax(String),
+    #[error("matches {}, which is not UTF-8. Use find for it.", quote(.0))]
+    NotUtf8(OsString),
+    #[error("cannot be expanded: {0}.")]
+    Os(OsError),
+}
+
+/// For the fuzz target: takes one reply out of `inbox` as the server would, if there is one.
+#[doc(hidden)]
+pub fn decodes_reply(inbox: &mut Vec<u8>) -> bool {
+    matches!(crate::sys::channel::decode::<CellReply>(inbox), Ok(Some(_)))
 }

@@ -1,33 +1,18 @@
 //! What the service needs from whoever makes a call.
 
-use std::time::Duration;
-
 use bytes::Bytes;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::policy::Pending;
+use super::Approval;
+use crate::policy::Question;
 
 #[derive(Clone, Debug)]
 pub struct Identity {
     /// What the client calls itself.
     pub client: String,
-    /// The name of its HTTP token.
+    /// The name of its HTTP token. Jobs, approvals and unread replies belong to that name.
     pub name: Option<String>,
-}
-
-#[derive(Debug)]
-pub enum Approval {
-    Granted,
-    Declined,
-    Expired,
-    Nobody,
-    /// The answer will come with another call that carries this token.
-    Later(String),
-}
-
-impl Approval {
-    /// How long a question stays open.
-    pub const LIFETIME: Duration = Duration::from_mins(5);
 }
 
 pub trait Caller: Sync {
@@ -35,24 +20,25 @@ pub trait Caller: Sync {
 
     fn cancellation(&self) -> &CancellationToken;
 
-    fn approve(&self, pending: &Pending) -> impl Future<Output = Approval> + Send;
+    /// Dropping the future withdraws the question.
+    fn ask(&self, question: &Question) -> impl Future<Output = Approval> + Send;
 
-    /// Waits while the caller has a backlog of replies that it has not read.
-    fn can_take_more(&self) -> impl Future<Output = ()> + Send {
-        std::future::ready(())
+    /// Whether this call comes with a form that was sent out for it earlier.
+    fn brings_answer(&self) -> bool {
+        false
     }
 
     fn takes_tasks(&self) -> bool {
         false
     }
 
-    /// A terminal waits to the end and takes all of the output, so nothing becomes a job.
-    fn takes_jobs(&self) -> bool {
-        true
+    /// A terminal waits to the end and takes all of the output as bytes, so nothing becomes a job.
+    fn is_terminal(&self) -> bool {
+        false
     }
 
     /// Input that arrives while the command runs.
-    fn input(&self) -> Option<tokio::sync::mpsc::Receiver<Bytes>> {
+    fn input(&self) -> Option<mpsc::Receiver<Bytes>> {
         None
     }
 }

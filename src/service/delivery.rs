@@ -1,164 +1,353 @@
 //! Runs an admitted call: in the foreground, as a job, or first the one and then the other.
 
-use std::path::PathBuf;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
-use super::{Answer, Call, Caller, Service};
+use super::{Call, CallError, Caller, Response, Service};
 use crate::audit::Entry;
 use crate::config::Tasks;
-use crate::engine::{self, Ending, Live, Outcome, Slot};
-use crate::jobs::{DEFAULT_TTL, Job, Running};
+use crate::engine::{self, Admission, RunState, Slot};
+use crate::jobs::{Job, JobError};
+use crate::model::{Capture, Level, Outcome, Status, text};
 use crate::policy::Permit;
-use crate::reply::Report;
-use crate::sync::Lock;
-use crate::{paths, text};
+use crate::reply::{self, Reply};
+use crate::sys::sync::{Lock, blocking_if_large};
+use crate::tools;
+
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Owns all that a run needs, so that it can move from a request to a job half-way.
 struct Execution {
-    ending: Pin<Box<dyn Future<Output = Ending> + Send>>,
-    live: Arc<Live>,
+    /// Nothing starts until it is awaited.
+    run: Boxed<Finished>,
+    state: Arc<RunState>,
     reply_limit: Option<usize>,
 }
 
-fn default_store() -> Result<PathBuf, String> {
-    paths::state_dir().ok_or("There is no folder for the job store. Set HOME or XDG_STATE_HOME.".into())
+struct Finished {
+    status: Status,
+    /// Held until the output has been dealt with, so that slots bound memory too.
+    _slot: Option<Slot>,
 }
 
-fn millis(duration: Duration) -> i64 {
-    duration.as_millis() as i64
+/// Whichever came first.
+enum Race<T> {
+    Finished(Finished),
+    Other(T),
+}
+
+/// A job that may not be on disk yet.
+struct Adoption {
+    job: Job,
+    stored: Boxed<Result<(), JobError>>,
 }
 
 impl Execution {
     fn as_job(&self, entry: &Entry) -> Job {
         let command = text::visible(&entry.record.argv.join(" ")).into_owned();
-        Job {
-            ttl: Some(millis(DEFAULT_TTL)),
-            reply_limit: self.reply_limit,
-            ..Job::new(command, self.live.started.elapsed())
+        Job::new(command, self.state.started.elapsed(), self.reply_limit)
+    }
+
+    /// The run goes on while `other` waits, so its timeout fires whatever that waits for. A call
+    /// that is being stopped only finishes.
+    async fn race<T>(&mut self, caller: &impl Caller, other: impl Future<Output = T>) -> Race<T> {
+        let mut other = pin!(other);
+        let stop = &self.state.stop;
+        if caller.cancellation().is_cancelled() {
+            stop.cancel();
+        }
+        loop {
+            tokio::select! {
+                biased;
+                finished = &mut self.run => return Race::Finished(finished),
+                () = caller.cancellation().cancelled(), if !stop.is_cancelled() => stop.cancel(),
+                value = &mut other, if !stop.is_cancelled() => return Race::Other(value),
+            }
+        }
+    }
+
+    async fn finish(&mut self, caller: &impl Caller) -> Finished {
+        match self.race(caller, std::future::pending()).await {
+            Race::Finished(finished) | Race::Other(finished) => finished,
         }
     }
 }
 
+fn totals(output: &[Capture; 2]) -> [u64; 2] {
+    output.each_ref().map(Capture::total)
+}
+
 impl Service {
-    pub(super) async fn deliver(self: &Arc<Self>, call: Call<'_, impl Caller>, permit: Permit, slot: Slot) -> Answer {
-        let tasks = call.snapshot.templates.get(call.tool).and_then(|template| template.definition.tasks.clone());
-        let tasks = tasks.filter(|_| call.caller.takes_tasks());
-        let hand_off = permit.allowance().hand_off.filter(|_| call.caller.takes_jobs());
-        let starts_as_job = tasks.is_some() || permit.plan().background;
-        let execution = self.prepare(call.caller, permit, slot);
-        if !starts_as_job {
-            return Answer::Ran(self.in_foreground(call, execution, hand_off).await);
-        }
-        let mut job = execution.as_job(&call.entry);
-        if let Some(Tasks { ttl, poll_interval, .. }) = &tasks {
-            (job.ttl, job.poll_interval) = (ttl.map(|span| millis(span.0)), poll_interval.map(|span| millis(span.0)));
-        }
-        let store = tasks.as_ref().and_then(|tasks| tasks.store.clone());
-        match self.register(&call, job.clone(), store, execution.live.clone()).await {
-            Ok(running) if tasks.is_some() => {
-                self.follow(call, running, execution);
-                Answer::Task(job)
-            }
-            Ok(running) => Answer::Ran(self.detach(call, running, execution)),
-            Err(why) => self.turn_away(call, Ending::failure(Outcome::ProcessError, why).into()),
-        }
-    }
-
-    /// Nothing starts until `ending` is awaited.
-    fn prepare(self: &Arc<Self>, caller: &impl Caller, permit: Permit, slot: Slot) -> Execution {
-        let live = Arc::new(Live::new(&permit, self.stopping.child_token()));
-        if let Some(input) = caller.input() {
-            *live.input_queue.locked() = Some(input);
-        }
-        let reply_limit = permit.allowance().reply.filter(|_| caller.takes_jobs());
-        let (service, shared) = (self.clone(), live.clone());
-        let ending = Box::pin(async move {
-            let _held = (slot, service.policy.expose(&permit, &service.sandbox));
-            engine::run(&service.sandbox, &permit, &shared).await
-        });
-        Execution { ending, live, reply_limit }
-    }
-
-    async fn in_foreground(
+    pub(super) async fn deliver(
         self: &Arc<Self>,
         mut call: Call<'_, impl Caller>,
-        mut execution: Execution,
-        mut hand_off: Option<Duration>,
-    ) -> Report {
-        let (live, mut store_fault) = (execution.live.clone(), None);
-        let mut ending = loop {
-            tokio::select! {
-                biased;
-                ending = &mut execution.ending => break ending,
-                () = call.caller.cancellation().cancelled(), if !live.stop.is_cancelled() => live.stop.cancel(),
-                () = tokio::time::sleep(hand_off.unwrap_or_default()), if hand_off.is_some() && !live.stop.is_cancelled() => {
-                    let job = execution.as_job(&call.entry);
-                    match self.register(&call, job, None, live.clone()).await {
-                        Ok(running) => return self.detach(call, running, execution),
-                        Err(why) => (hand_off, store_fault) = (None, Some(why)),
-                    }
-                }
-            }
-        };
-        ending.notes.extend(store_fault);
-        let mut report = Report {
-            ending,
-            output: std::mem::take(&mut live.output.locked()),
-            job_id: None,
-            limit: execution.reply_limit,
-        };
-        if report.is_cut() {
-            let (job, owner) = (execution.as_job(&call.entry), self.owner(call.caller.identity()));
-            let id = job.id.clone();
-            match async {
-                self.jobs.archive(&default_store()?, job, owner, &report.output, report.ending.clone()).await
-            }
-            .await
-            {
-                Ok(()) => report.job_id = Some(id),
-                Err(why) => report.ending.notes.push(format!("The rest of the output was not kept. {why}")),
-            }
+        permit: Permit,
+        admission: Admission,
+    ) -> Response {
+        let template = call
+            .snapshot
+            .templates
+            .get(call.tool)
+            .filter(|_| call.caller.takes_tasks());
+        let tasks = template.and_then(|template| template.definition.tasks.clone());
+        let is_background = permit.plan().background;
+        // The client has been waiting since the request, through any approval.
+        let hand_off = permit
+            .limits()
+            .hand_off
+            .filter(|_| !call.caller.is_terminal());
+        let hand_off_at = hand_off.and_then(|after| call.entry.received.checked_add(after));
+        let mut execution = self.prepare(&mut call, permit, admission);
+        if tasks.is_some() || is_background {
+            self.start_as_job(call, execution, tasks).await
+        } else if let Some(time) = hand_off_at {
+            self.run_until_hand_off(call, execution, time).await
+        } else {
+            let finished = execution.finish(call.caller).await;
+            self.reply(call, execution, finished, None).await
         }
-        call.entry.record.job_id = report.job_id.clone();
-        call.entry.finish(&report.ending, &report.output, self.sandbox.level(call.snapshot.mode()));
-        report
     }
 
-    async fn register(
+    fn prepare(
+        self: &Arc<Self>,
+        call: &mut Call<impl Caller>,
+        permit: Permit,
+        admission: Admission,
+    ) -> Execution {
+        let backlog = self.backlog(&call.caller.identity().name);
+        let state = Arc::new(RunState::new(
+            &permit,
+            self.stopping.child_token(),
+            backlog,
+            call.caller.input(),
+        ));
+        let reply_limit = permit.limits().reply;
+        let start_record = call.entry.start_record();
+        let planning_time = call.planning_time;
+        let service = self.clone();
+        let shared = state.clone();
+        let run = Box::pin(async move {
+            let slot = shared
+                .stop
+                .run_until_cancelled(admission.slot())
+                .await
+                .flatten();
+            shared.wait_for_reader().await;
+            let status = if slot.is_none() || shared.stop.is_cancelled() {
+                Status::failed(&CallError::Cancelled)
+            } else if let Err(error) = service.audit.start(start_record) {
+                Status::failed(&error)
+            } else {
+                let exposure = service.policy.expose(&permit, service.mask_check(&permit));
+                let status = engine::run(&service.sandbox, &permit, &shared, planning_time).await;
+                exposure.end().await;
+                status
+            };
+            Finished {
+                status,
+                _slot: slot,
+            }
+        });
+        Execution {
+            run,
+            state,
+            reply_limit,
+        }
+    }
+
+    /// Tells whether the sandbox protects the workspace's files from this permit's commands.
+    fn mask_check(&self, permit: &Permit) -> impl Fn() -> bool + use<> {
+        let sandbox = self.sandbox.clone();
+        let mode = permit.base().profile.mode;
+        move || sandbox.level(mode).is_some_and(Level::masks_workspace)
+    }
+
+    fn adopt(
+        &self,
+        call: &Call<impl Caller>,
+        execution: &Execution,
+        tasks: Option<&Tasks>,
+    ) -> Adoption {
+        let mut job = execution.as_job(&call.entry);
+        if let Some(Tasks {
+            ttl, poll_interval, ..
+        }) = tasks
+        {
+            job = job.into_task(ttl.map(|span| span.0), poll_interval.map(|span| span.0));
+        }
+        let folder = tasks.and_then(|tasks| tasks.store.as_deref());
+        let stored = self.jobs.adopt(
+            folder,
+            job.clone(),
+            self.owner(call.caller.identity()),
+            execution.state.clone(),
+        );
+        Adoption {
+            job,
+            stored: Box::pin(stored),
+        }
+    }
+
+    /// The job is on disk before anything starts.
+    async fn start_as_job(
+        self: &Arc<Self>,
+        call: Call<'_, impl Caller>,
+        execution: Execution,
+        tasks: Option<Tasks>,
+    ) -> Response {
+        let Adoption { job, stored } = self.adopt(&call, &execution, tasks.as_ref());
+        if let Err(error) = stored.await {
+            let status = Status::failed(&error);
+            self.record_end(call.entry, &call.snapshot, &status, [0; 2]);
+            return Response::Reply(status.into());
+        }
+        // Nobody would learn its id.
+        if call.caller.cancellation().is_cancelled() {
+            execution.state.stop.cancel();
+        }
+        if tasks.is_none() {
+            return self.hand_off(call, execution, job).await;
+        }
+        self.detach(call, execution, &job);
+        Response::Task(job)
+    }
+
+    async fn run_until_hand_off(
+        self: &Arc<Self>,
+        call: Call<'_, impl Caller>,
+        mut execution: Execution,
+        time: Instant,
+    ) -> Response {
+        if let Race::Finished(finished) = execution
+            .race(call.caller, tokio::time::sleep_until(time.into()))
+            .await
+        {
+            return self.reply(call, execution, finished, None).await;
+        }
+        let mut adoption = self.adopt(&call, &execution, None);
+        match execution.race(call.caller, &mut adoption.stored).await {
+            Race::Other(Ok(())) => self.hand_off(call, execution, adoption.job).await,
+            Race::Other(Err(error)) => {
+                let mut finished = execution.finish(call.caller).await;
+                finished.status.notes.push(error.to_string());
+                self.reply(call, execution, finished, None).await
+            }
+            Race::Finished(finished) => {
+                execution.state.end(finished.status.clone());
+                self.reply(call, execution, finished, Some(adoption)).await
+            }
+        }
+    }
+
+    /// Answers with the output so far.
+    async fn hand_off(
+        self: &Arc<Self>,
+        call: Call<'_, impl Caller>,
+        execution: Execution,
+        job: Job,
+    ) -> Response {
+        let output = execution.state.output.locked().clone();
+        self.detach(call, execution, &job);
+        Response::Reply(tools::job::reply_for(job, output).await)
+    }
+
+    fn detach(self: &Arc<Self>, call: Call<impl Caller>, execution: Execution, job: &Job) {
+        let Call {
+            mut entry,
+            snapshot,
+            ..
+        } = call;
+        let Execution { run, state, .. } = execution;
+        entry.record.job_id = Some(job.id.clone());
+        state.become_job();
+        let service = self.clone();
+        self.detached.spawn(async move {
+            let status = run.await.status;
+            let output_bytes = totals(&state.output.locked());
+            service.record_end(entry, &snapshot, &status, output_bytes);
+            let is_lost = status.outcome == Outcome::Cancelled && service.stopping.is_cancelled();
+            state.end(if is_lost {
+                Status {
+                    duration_ms: status.duration_ms,
+                    ..Status::lost()
+                }
+            } else {
+                status
+            });
+        });
+    }
+
+    /// Answers a call that has ended. `adoption` is a hand-off that came too late.
+    async fn reply(
+        &self,
+        mut call: Call<'_, impl Caller>,
+        execution: Execution,
+        finished: Finished,
+        adoption: Option<Adoption>,
+    ) -> Response {
+        let mut status = finished.status;
+        let output = match adoption {
+            Some(_) => execution.state.output.locked().clone(),
+            None => std::mem::take(&mut *execution.state.output.locked()),
+        };
+        let output_bytes = totals(&output);
+        if call.caller.is_terminal() {
+            self.record_end(call.entry, &call.snapshot, &status, output_bytes);
+            return Response::Raw(status.into(), output);
+        }
+        let excerpts = match execution.reply_limit {
+            None => reply::verbatim(output),
+            Some(limit) => {
+                let size = output.iter().map(Capture::kept).sum();
+                let (excerpts, output) =
+                    blocking_if_large(size, move || (reply::shorten(&output, limit), output)).await;
+                if excerpts.iter().any(|excerpt| excerpt.is_cut) {
+                    match self
+                        .keep_output(
+                            &call,
+                            execution.as_job(&call.entry),
+                            &output,
+                            &status,
+                            adoption,
+                        )
+                        .await
+                    {
+                        Ok(id) => call.entry.record.job_id = Some(id),
+                        Err(error) => status
+                            .notes
+                            .push(format!("The rest of the output was not kept. {error}")),
+                    }
+                }
+                excerpts
+            }
+        };
+        let job_id = call.entry.record.job_id.clone();
+        self.record_end(call.entry, &call.snapshot, &status, output_bytes);
+        Response::Reply(Reply::new(status, excerpts, job_id))
+    }
+
+    /// Returns the id of the job that has the whole output.
+    async fn keep_output(
         &self,
         call: &Call<'_, impl Caller>,
         job: Job,
-        store: Option<PathBuf>,
-        live: Arc<Live>,
-    ) -> Result<Arc<Running>, String> {
-        self.jobs.register(&store.map_or_else(default_store, Ok)?, job, self.owner(call.caller.identity()), live).await
-    }
-
-    /// Returns the output so far.
-    fn detach(self: &Arc<Self>, call: Call<impl Caller>, running: Arc<Running>, execution: Execution) -> Report {
-        running.live.become_job();
-        let (job, output) = (&running.job, running.live.output.locked().clone());
-        let report = Report { ending: job.state(), output, job_id: Some(job.id.clone()), limit: job.reply_limit };
-        self.follow(call, running, execution);
-        report
-    }
-
-    /// The call's one audit record is written when the job ends.
-    fn follow(self: &Arc<Self>, call: Call<impl Caller>, running: Arc<Running>, execution: Execution) {
-        let (service, mode, mut entry) = (self.clone(), call.snapshot.mode(), call.entry);
-        entry.record.job_id = Some(running.job.id.clone());
-        self.detached.spawn(async move {
-            let run = async {
-                let ending = execution.ending.await;
-                entry.finish(&ending, &running.live.output.locked(), service.sandbox.level(mode));
-                match ending.outcome == Outcome::Cancelled && service.stopping.is_cancelled() {
-                    true => Ending { duration_ms: ending.duration_ms, ..Ending::lost() },
-                    false => ending,
-                }
-            };
-            service.jobs.follow(&running, run).await;
-        });
+        output: &[Capture; 2],
+        status: &Status,
+        adoption: Option<Adoption>,
+    ) -> Result<String, JobError> {
+        if let Some(Adoption { job, stored }) = adoption {
+            return stored.await.map(|()| job.id);
+        }
+        let id = job.id.clone();
+        self.jobs
+            .archive(
+                job,
+                self.owner(call.caller.identity()),
+                output,
+                status.clone(),
+            )
+            .await?;
+        Ok(id)
     }
 }

@@ -5,12 +5,19 @@ use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value};
 
 use super::{EXECUTE, JOB, execute, fields, job};
-use crate::config::{Annotations, Decision, Mode, defaults};
-use crate::policy::Snapshot;
+use crate::config::{Annotations, Decision};
+use crate::model::{Mode, text};
+use crate::policy::template::Template;
+use crate::policy::{Offer, Snapshot};
 use crate::reply::Reply;
-use crate::text;
 
 const MAX_DESCRIPTION_BYTES: usize = 2000;
+const MAX_ASKING_BYTES: usize = 350;
+const EXECUTE_USAGE: &str = "Run allowed programs. Give `line`, as in \"grep -rn foo src | head\", or an argv as \
+                             `command`, where a lone operator acts as one. No shell runs: quotes, | && || ; < > >> \
+                             2> 2>&1, <<'EOF', globs and cd work; $VAR, $(…) and loops do not.";
+const JOB_USAGE: &str = "Follow up on a jobId. wait: until it ends or `timeout`. read: page or search its whole \
+                         output. input: write to its stdin. stop: end it. list: recent jobs.";
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {
@@ -20,96 +27,122 @@ pub struct Listing {
     pub annotations: Option<Annotations>,
 }
 
-impl Snapshot {
-    pub fn lists_execute(&self) -> bool {
-        self.allows_commands() || self.templates.is_empty()
-    }
+pub fn lists_execute(snapshot: &Snapshot) -> bool {
+    snapshot.allows_commands() || snapshot.templates.is_empty()
+}
 
-    pub fn lists_job(&self) -> bool {
-        let mut limits = self.templates.values().map(|template| &template.definition.limits).chain([self.limits()]);
-        self.lists_execute() || limits.any(|limits| limits.reply.is_some() || limits.hand_off.is_some())
-    }
+pub fn lists_job(snapshot: &Snapshot) -> bool {
+    lists_execute(snapshot)
+        || snapshot
+            .templates
+            .values()
+            .any(|template| snapshot.tool_makes_jobs(template))
 }
 
 pub fn listings(snapshot: &Snapshot) -> Vec<Listing> {
-    let hints = |read_only: bool, open_world: bool| Annotations {
-        read_only_hint: Some(read_only),
-        destructive_hint: Some(!read_only),
-        open_world_hint: Some(open_world),
+    let is_read_only = snapshot.is_read_only();
+    let command_hints = Annotations {
+        read_only_hint: Some(is_read_only),
+        destructive_hint: Some(!is_read_only),
+        open_world_hint: Some(snapshot.reaches_network()),
         ..Annotations::default()
     };
-    let commands = || Some(hints(snapshot.is_read_only(), snapshot.reaches_network()));
-    let execute = snapshot.lists_execute().then(|| Listing {
-        name: EXECUTE.into(),
-        description: describe_execute(snapshot),
-        input_schema: fields::schema(&execute::FIELDS, &[]),
-        annotations: commands(),
-    });
-    let job = snapshot.lists_job().then(|| Listing {
-        name: JOB.into(),
-        description: "Follow up on a jobId. wait: until it ends or `timeout`. read: page or search its whole output. \
-                      input: write to its stdin. stop: end it. list: recent jobs."
-            .into(),
-        input_schema: fields::schema(&job::FIELDS, &["action"]),
-        // Input to a job can do whatever the job can, and `stop` ends a tool's work.
-        annotations: commands().filter(|_| snapshot.templates.is_empty()),
-    });
-    let templates = snapshot.templates.values().filter(|template| template.definition.decision != Some(Decision::Deny));
-    let templates = templates.map(|template| Listing {
+    let mut listings = Vec::new();
+    if lists_execute(snapshot) {
+        listings.push(Listing {
+            name: EXECUTE.into(),
+            description: describe_execute(snapshot),
+            input_schema: fields::schema(&execute::FIELDS, &[]),
+            annotations: Some(command_hints.clone()),
+        });
+    }
+    if lists_job(snapshot) {
+        listings.push(Listing {
+            name: JOB.into(),
+            description: JOB_USAGE.into(),
+            input_schema: fields::schema(&job::FIELDS, &["action"]),
+            // Input to a job can do whatever the job can, and `stop` ends a tool's work.
+            annotations: snapshot.templates.is_empty().then_some(command_hints),
+        });
+    }
+    let templates = snapshot
+        .templates
+        .values()
+        .filter(|template| snapshot.tool_decision(template) != Decision::Deny);
+    listings.extend(templates.map(|template| template_listing(snapshot, template)));
+    listings
+}
+
+fn template_listing(snapshot: &Snapshot, template: &Template) -> Listing {
+    let read_only = Annotations {
+        read_only_hint: Some(true),
+        destructive_hint: Some(false),
+        open_world_hint: Some(false),
+        ..Annotations::default()
+    };
+    let written = template.definition.annotations.clone();
+    Listing {
         name: template.name.clone(),
         description: template.description(),
         input_schema: template.input_schema().clone(),
-        annotations: template
-            .definition
-            .annotations
-            .clone()
-            .or_else(|| template.is_read_only(snapshot).then(|| hints(true, false))),
-    });
-    execute.into_iter().chain(job).chain(templates).collect()
+        annotations: written.or_else(|| snapshot.is_tool_read_only(template).then_some(read_only)),
+    }
 }
 
 fn describe_execute(snapshot: &Snapshot) -> String {
-    let limits = snapshot.limits();
-    let seconds = |span: crate::config::Span| span.0.as_secs_f64();
-    let most = limits.max_timeout.unwrap_or(defaults::MAX_TIMEOUT);
-    let timing = match limits.hand_off {
-        Some(after) => format!("After {}s a call becomes a job.", seconds(after)),
+    let timeouts = snapshot.timeouts();
+    let timing = match timeouts.hand_off {
+        Some(after) => format!("After {}s a call becomes a job.", after.as_secs_f64()),
         None => format!(
             "Timeout {}s, at most {}s.",
-            seconds(limits.timeout.unwrap_or(defaults::TIMEOUT).min(most)),
-            seconds(most)
+            timeouts.usual.as_secs_f64(),
+            timeouts.max.as_secs_f64()
         ),
     };
-    let mut description = format!(
-        "Run allowed programs. Give `line`, as in \"grep -rn foo src | head\", or an argv as `command`, where a lone operator \
-         acts as one. No shell runs: quotes, | && || ; < > >> 2> 2>&1, <<'EOF', globs and cd work; $VAR, $(…) and loops do not. {timing}\n"
-    );
+    let usage = format!("{EXECUTE_USAGE} {timing}\n");
     if !snapshot.allows_commands() {
-        return description + "No commands are allowed yet. The owner sets ALLOW_COMMANDS, or runs `shellfence init`.";
+        return usage
+            + "No commands are allowed yet. The owner sets ALLOW_COMMANDS, or runs `shellfence init`.";
     }
-    let asking = fit(snapshot.offers(Decision::Ask), 350);
-    let asking = if asking.is_empty() { asking } else { format!("\nAsks the user first: {asking}") };
-    let room = MAX_DESCRIPTION_BYTES - description.len() - asking.len() - "Allowed: …".len();
-    description += &format!("Allowed: {}", fit(snapshot.offers(Decision::Allow), room));
-    description + &asking
+    let mut asking = fit(snapshot.offers(Decision::Ask), MAX_ASKING_BYTES);
+    if !asking.is_empty() {
+        asking.insert_str(0, "\nAsks the user first: ");
+    }
+    let room = MAX_DESCRIPTION_BYTES - usage.len() - asking.len() - "Allowed: …".len();
+    format!(
+        "{usage}Allowed: {}{asking}",
+        fit(snapshot.offers(Decision::Allow), room)
+    )
 }
 
 /// Shortens the longest lists of subcommands first, so that every program is still named.
-fn fit(mut offers: Vec<String>, room: usize) -> String {
-    let mut size: usize = offers.iter().map(|offer| offer.len() + 2).sum();
+fn fit(mut offers: Vec<Offer>, room: usize) -> String {
+    const MORE: &str = "…";
+    let size_of = |offer: &Offer| {
+        offer.program.len() + offer.forms.iter().map(|form| form.len() + 2).sum::<usize>() + 3
+    };
+    let mut size: usize = offers.iter().map(size_of).sum();
+    // Far more than fits is simply cut, since shortening it would take long and not be enough.
     while size > room && size < 20 * room {
-        let longest = offers.iter_mut().filter(|offer| offer.matches(", ").count() > 1).max_by_key(|offer| offer.len());
+        let longest = offers
+            .iter_mut()
+            .filter(|offer| offer.forms.len() > 2)
+            .max_by_key(|offer| size_of(offer));
         let Some(offer) = longest else { break };
-        let kept = offer.trim_end_matches(", …)").rsplit_once(", ").map_or("", |(kept, _)| kept);
-        let shorter = format!("{kept}, …)");
-        size = size + shorter.len() - offer.len();
-        *offer = shorter;
+        size -= size_of(offer);
+        offer.forms.pop_if(|last| last == MORE);
+        offer.forms.pop();
+        offer.forms.push(MORE.into());
+        size += size_of(offer);
     }
-    text::clip(&text::list(offers), room).into()
+    text::clip(&text::list(offers.iter().map(Offer::to_string)), room).into()
 }
 
 pub fn instructions(snapshot: &Snapshot) -> String {
-    let fence = match (snapshot.mode(), snapshot.is_read_only() && snapshot.templates.is_empty()) {
+    let fence = match (
+        snapshot.mode(),
+        snapshot.is_read_only() && snapshot.templates.is_empty(),
+    ) {
         (Mode::Off, _) => "",
         (_, true) => " A sandbox lets them read it and change nothing.",
         _ => {
@@ -126,11 +159,38 @@ pub fn instructions(snapshot: &Snapshot) -> String {
 /// Without `$schema`, `$ref` or prose, which some clients reject and all of them pay for.
 pub fn result_schema() -> Map<String, Value> {
     let strip = RecursiveTransform(|schema: &mut schemars::Schema| {
-        ["description", "title", "format", "minimum", "default"].iter().for_each(|key| drop(schema.remove(*key)));
+        ["description", "title", "format", "minimum", "default"]
+            .iter()
+            .for_each(|key| drop(schema.remove(*key)));
     });
-    let settings = SchemaSettings::draft2020_12().for_serialize().with(|settings| {
-        (settings.inline_subschemas, settings.meta_schema) = (true, None);
-    });
-    let schema = settings.with_transform(strip).into_generator().into_root_schema_for::<Reply>();
+    let settings = SchemaSettings::draft2020_12()
+        .for_serialize()
+        .with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        });
+    let schema = settings
+        .with_transform(strip)
+        .into_generator()
+        .into_root_schema_for::<Reply>();
     schema.as_object().cloned().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subcommands_give_way_before_any_program_does() {
+        let offer = |program: &str, forms: &str| Offer {
+            program: program.into(),
+            forms: forms.split_whitespace().map(String::from).collect(),
+        };
+        let offers = vec![offer("git", "status diff log show blame"), offer("ls", "")];
+        assert_eq!(
+            fit(offers.clone(), 100),
+            "git (status, diff, log, show, blame), ls"
+        );
+        assert_eq!(fit(offers, 32), "git (status, diff, …), ls");
+    }
 }

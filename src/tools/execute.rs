@@ -1,34 +1,67 @@
 //! `shell_execute`: from a client's arguments to a plan.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::fields::{self, Field, Kind, field, is_unused};
-use super::line;
-use super::steps::Steps;
+use super::steps::{MAX_PATH_BYTES, Steps};
+use super::{ArgumentError, line};
 use crate::config::{Decision, bound_size};
-use crate::plan::{MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Stage, Step, Stream, When};
+use crate::model::plan::{MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Stage, Step, Stream, When};
+use crate::model::text;
 use crate::policy::Snapshot;
 use crate::sandbox::Sandbox;
-
-const BOTH: &str = "Give either `command` or `line`, not both.";
+use crate::sys::sync::blocking_if_large;
+use crate::sys::user;
 
 pub const FIELDS: [Field; 7] = [
-    field("command", Kind::List, "Program and arguments", &["argv", "args", "commands"]),
-    field("line", Kind::Text, "A command line, instead of command", &["cmd", "script", "command_line"]),
-    field("stdin", Kind::Text, "Text for the first command", &["input"]),
+    field(
+        "command",
+        Kind::List,
+        "Program and arguments",
+        &["argv", "args", "commands"],
+    ),
+    field(
+        "line",
+        Kind::Text,
+        "A command line, instead of command",
+        &["cmd", "script", "command_line"],
+    ),
+    field(
+        "stdin",
+        Kind::Text,
+        "Text for the first command",
+        &["input"],
+    ),
     field(
         "directory",
         Kind::Text,
         "Folder to run in",
-        &["cwd", "dir", "workdir", "working_directory", "working_dir", "path"],
+        &[
+            "cwd",
+            "dir",
+            "workdir",
+            "working_directory",
+            "working_dir",
+            "path",
+        ],
     ),
     field("timeout", Kind::Number, "Seconds", &["timeout_seconds"]),
-    field("background", Kind::Flag, "Return a jobId at once", &["run_in_background", "is_background"]),
-    field("keep_stdin", Kind::Flag, "Keep a background job's stdin open", &[]),
+    field(
+        "background",
+        Kind::Flag,
+        "Return a jobId at once",
+        &["run_in_background", "is_background"],
+    ),
+    field(
+        "keep_stdin",
+        Kind::Flag,
+        "Keep a background job's stdin open",
+        &[],
+    ),
 ];
 
 #[derive(Debug, Default, Deserialize)]
@@ -43,23 +76,36 @@ pub struct Arguments {
     keep_stdin: bool,
 }
 
-pub fn seconds(seconds: Option<f64>) -> Result<Option<Duration>, String> {
-    match seconds {
-        Some(seconds) if seconds <= 0.0 => Err("`timeout` must be above zero. Leave it out for the default.".into()),
-        // Longer ones are clamped anyway.
-        _ => Ok(seconds.map(|seconds| Duration::from_millis((seconds.min(1e9) * 1000.0).ceil() as u64))),
+pub(super) fn timeout_of(seconds: f64) -> Result<Duration, ArgumentError> {
+    if seconds <= 0.0 {
+        return Err(ArgumentError::NotPositive("timeout"));
     }
+    // Longer ones are clamped anyway.
+    Ok(Duration::from_millis(
+        (seconds.min(1e9) * 1000.0).ceil() as u64
+    ))
 }
 
 /// Something to audit for a call whose arguments cannot be understood.
 pub fn rough_words(arguments: &Map<String, Value>) -> Vec<String> {
-    match ["command", "line"].iter().find_map(|name| arguments.get(*name).filter(|value| !is_unused(value))) {
-        Some(Value::Array(words)) => words.iter().take(300).filter_map(Value::as_str).map(String::from).collect(),
+    match ["command", "line"]
+        .iter()
+        .find_map(|name| arguments.get(*name).filter(|value| !is_unused(value)))
+    {
+        Some(Value::Array(words)) => words
+            .iter()
+            .take(300)
+            .filter_map(Value::as_str)
+            .map(String::from)
+            .collect(),
         // What follows may be a here-document, which is input.
         Some(Value::String(line)) => {
-            let start = crate::text::clip(line, 4096);
+            let start = text::clip(line, 4096);
             let start = start.split("<<").next().unwrap_or_default();
-            let as_list = start.trim_start().strip_prefix('[').map(|items| items.replace([',', ']'], " "));
+            let as_list = start
+                .trim_start()
+                .strip_prefix('[')
+                .map(|items| items.replace([',', ']'], " "));
             shlex::split(as_list.as_deref().unwrap_or(start)).unwrap_or_else(|| vec![start.into()])
         }
         _ => Vec::new(),
@@ -67,12 +113,21 @@ pub fn rough_words(arguments: &Map<String, Value>) -> Vec<String> {
 }
 
 impl Arguments {
-    pub fn decode(mut arguments: Map<String, Value>) -> Result<Self, String> {
-        if let Some(text) = arguments.get("command").and_then(Value::as_str).filter(|text| !text.is_empty()) {
-            let has_line = arguments.get("line").is_some_and(|line| !is_unused(line) && line != text);
-            match bound_size(&mut serde_json::Deserializer::from_str(text)).and_then(|()| serde_json::from_str(text)) {
+    pub fn decode(mut arguments: Map<String, Value>) -> Result<Self, ArgumentError> {
+        // Some clients send `command` as one string, which holds either a JSON list or a line.
+        if let Some(text) = arguments
+            .get("command")
+            .and_then(Value::as_str)
+            .filter(|text| !text.is_empty())
+        {
+            let has_line = arguments
+                .get("line")
+                .is_some_and(|line| !is_unused(line) && line != text);
+            match bound_size(&mut serde_json::Deserializer::from_str(text))
+                .and_then(|()| serde_json::from_str(text))
+            {
                 Ok(list) => arguments["command"] = Value::Array(list),
-                Err(_) if has_line => return Err(BOTH.into()),
+                Err(_) if has_line => return Err(ArgumentError::CommandAndLine),
                 Err(_) => {
                     let line = arguments["command"].take();
                     arguments.insert("line".into(), line);
@@ -82,111 +137,234 @@ impl Arguments {
         fields::decode(&FIELDS, arguments)
     }
 
-    pub async fn lower(self, snapshot: &Snapshot, sandbox: &Sandbox) -> Result<Plan, String> {
+    pub async fn into_plan(
+        self,
+        snapshot: &Snapshot,
+        sandbox: &Sandbox,
+    ) -> Result<Plan, ArgumentError> {
         let directory = match &self.directory {
-            Some(given) if given.len() > 4096 || given.contains('\0') => {
-                return Err("`directory` is not a valid path.".into());
+            Some(given) if given.len() > MAX_PATH_BYTES || given.contains('\0') => {
+                return Err(ArgumentError::BadDirectory);
             }
-            Some(given) => crate::paths::absolute(&snapshot.start_directory, given.as_ref()),
+            Some(given) => user::absolute(&snapshot.start_directory, given.as_ref()),
             None => snapshot.start_directory.clone(),
         };
         if self.keep_stdin && !self.background {
-            return Err(r#"`keep_stdin` is for jobs. Add "background": true, or pass the input as `stdin`."#.into());
+            return Err(ArgumentError::KeepStdinInForeground);
         }
-        let steps = match (self.command.is_empty(), &self.line) {
-            (true, Some(text)) => expand(line::parse(text)?, &directory, snapshot, sandbox).await?,
-            (false, None) => split(self.command, &directory)?,
-            (false, Some(_)) => return Err(BOTH.into()),
-            (true, None) => {
-                return Err(r#"Give `command` or `line`, as in {"command":["ls","-la"]} or {"line":"ls -la"}."#.into());
+        let timeout = self.timeout.map(timeout_of).transpose()?;
+        let steps = match (self.command.is_empty(), self.line) {
+            (true, Some(text)) => {
+                let deadline = timeout.map(|timeout| Instant::now() + timeout);
+                let pipelines = blocking_if_large(text.len(), move || line::parse(&text)).await?;
+                let mut expander = Expander {
+                    snapshot,
+                    sandbox,
+                    deadline,
+                    bytes: 0,
+                };
+                expander.expand(pipelines, &directory).await?
             }
+            (false, None) => split(self.command, &directory)?,
+            (false, Some(_)) => return Err(ArgumentError::CommandAndLine),
+            (true, None) => return Err(ArgumentError::NoCommand),
         };
-        let (stdin, timeout) = (self.stdin.map(Into::into), seconds(self.timeout)?);
-        Ok(Plan { directory, steps, stdin, timeout, background: self.background, keep_stdin: self.keep_stdin })
+        let stdin = self.stdin.map(Into::into);
+        Ok(Plan {
+            directory,
+            steps,
+            stdin,
+            timeout,
+            background: self.background,
+            keep_stdin: self.keep_stdin,
+        })
     }
 }
 
 /// Cuts an argv, which must not be empty, at its operators.
-pub fn split(words: Vec<String>, directory: &Path) -> Result<Vec<Step>, String> {
-    if words[0].trim().split('/').next().is_some_and(|start| start.contains(char::is_whitespace)) {
-        let call = json!({ "line": words.join(" ") });
-        return Err(format!(
-            "Each item of `command` is one word. For a command line, use `line`{}",
-            fields::corrected(&call)
-        ));
+pub fn split(words: Vec<String>, directory: &Path) -> Result<Vec<Step>, ArgumentError> {
+    if words[0]
+        .trim()
+        .split('/')
+        .next()
+        .is_some_and(|start| start.contains(char::is_whitespace))
+    {
+        return Err(ArgumentError::LineInCommand {
+            corrected: json!({ "line": words.join(" ") }),
+        });
     }
-    let mut steps = Steps::new(directory);
-    let (mut when, mut stages, mut stage) = (When::Always, Vec::new(), Stage::default());
     let mut words = words.into_iter();
+    let mut steps = Steps::new(directory);
+    let mut when = When::Always;
+    let mut stages = Vec::new();
     // The judge refuses a plan that is longer than this, so the rest need not be built.
     while steps.steps.len() <= MAX_STAGES {
-        let word = words.next();
-        let mut target =
-            || words.next().ok_or_else(|| format!("`{}` needs a file after it.", word.as_deref().unwrap_or_default()));
-        let output = |stream, append, path| Redirect::Output { stream, path, append };
-        match word.as_deref() {
-            Some("<") => stage.redirects.push(Redirect::Input(target()?)),
-            Some(operator @ (">" | ">>")) => stage.redirects.push(output(Stream::Stdout, operator == ">>", target()?)),
-            Some(operator @ ("2>" | "2>>")) => {
-                stage.redirects.push(output(Stream::Stderr, operator == "2>>", target()?))
+        let (stage, joint) = read_stage(&mut words)?;
+        stages.push(stage);
+        match joint {
+            Some(Joint::Pipe) => {}
+            Some(Joint::Then(next)) => steps.push(
+                std::mem::replace(&mut when, next),
+                std::mem::take(&mut stages),
+            )?,
+            None => {
+                steps.push(when, stages)?;
+                break;
             }
-            Some("2>&1") => stage.redirects.push(Redirect::Join(Stream::Stderr)),
-            joint @ (None | Some("|" | "&&" | "||")) => {
-                let program = stage.argv.first_mut().filter(|program| !program.trim().is_empty());
-                let program =
-                    program.ok_or("A command is empty. To pass a lone operator as data, quote it in `line`.")?;
-                *program = program.trim().into();
-                stages.push(std::mem::take(&mut stage));
-                if joint != Some("|") {
-                    steps.push(when, std::mem::take(&mut stages))?;
-                    when = if joint == Some("&&") { When::AfterSuccess } else { When::AfterFailure };
-                }
-                if joint.is_none() {
-                    break;
-                }
-            }
-            Some(_) => stage.argv.extend(word),
         }
     }
     Ok(steps.steps)
 }
 
-/// Expands globs in the cell that the command would run in, so that they see only what it would.
-async fn expand(
-    pipelines: Vec<line::Pipeline>,
-    directory: &Path,
-    snapshot: &Snapshot,
-    sandbox: &Sandbox,
-) -> Result<Vec<Step>, String> {
-    let (mut steps, mut expanded_bytes) = (Steps::new(directory), 0);
-    for (when, commands) in pipelines {
-        let mut stages = Vec::new();
-        for line::Command { mut stage, patterns } in commands {
-            let literal = std::mem::take(&mut stage.argv);
-            let mut context = None;
-            for (word, pattern) in literal.iter().zip(patterns) {
-                let Some(pattern) = pattern else {
-                    stage.argv.push(word.clone());
-                    continue;
-                };
-                let context = context.get_or_insert_with(|| match snapshot.rule_on(&literal, &steps.directory) {
-                    ruling if ruling.decision == Decision::Allow => ruling.context,
-                    _ => snapshot.base_context(),
-                });
-                let matches = sandbox.glob(&context.profile, &steps.directory, &pattern).await?;
-                expanded_bytes += matches.iter().map(String::len).sum::<usize>();
-                if expanded_bytes > MAX_ARGV_BYTES {
-                    return Err("The globs expand to over 2 MiB. Narrow them, or use find.".into());
-                }
-                stage.argv.extend(
-                    matches.iter().map(|path| if path.starts_with('-') { format!("./{path}") } else { path.clone() }),
-                );
-                stage.argv.extend(matches.is_empty().then(|| word.clone()));
-                stage.globs.push((pattern, matches));
-            }
-            stages.push(stage);
+/// What stands between two commands.
+enum Joint {
+    Pipe,
+    Then(When),
+}
+
+fn read_stage(
+    words: &mut impl Iterator<Item = String>,
+) -> Result<(Stage, Option<Joint>), ArgumentError> {
+    let mut stage = Stage::default();
+    let joint = loop {
+        let Some(word) = words.next() else { break None };
+        let mut target = || {
+            words
+                .next()
+                .ok_or_else(|| ArgumentError::NoTarget(word.clone()))
+        };
+        let mut output = |stream| {
+            target().map(|path| Redirect::Output {
+                stream,
+                path,
+                append: word.ends_with(">>"),
+            })
+        };
+        match word.as_str() {
+            "|" => break Some(Joint::Pipe),
+            "&&" => break Some(Joint::Then(When::AfterSuccess)),
+            "||" => break Some(Joint::Then(When::AfterFailure)),
+            ">" | ">>" => stage.redirects.push(output(Stream::Stdout)?),
+            "2>" | "2>>" => stage.redirects.push(output(Stream::Stderr)?),
+            "2>&1" => stage.redirects.push(Redirect::Join(Stream::Stderr)),
+            "<" => stage.redirects.push(Redirect::Input(target()?)),
+            _ => stage.argv.push(word),
         }
-        steps.push(when, stages)?;
+    };
+    let program = stage
+        .argv
+        .first_mut()
+        .filter(|program| !program.trim().is_empty());
+    let program = program.ok_or(ArgumentError::EmptyCommand)?;
+    *program = program.trim().into();
+    Ok((stage, joint))
+}
+
+/// Expands globs in the cell that the command would run in, so that they see only what it would.
+struct Expander<'a> {
+    snapshot: &'a Snapshot,
+    sandbox: &'a Sandbox,
+    /// When the call's own `timeout` passes.
+    deadline: Option<Instant>,
+    /// What all the matches so far come to.
+    bytes: usize,
+}
+
+impl Expander<'_> {
+    async fn expand(
+        &mut self,
+        pipelines: Vec<line::Pipeline>,
+        directory: &Path,
+    ) -> Result<Vec<Step>, ArgumentError> {
+        let mut steps = Steps::new(directory);
+        for (when, commands) in pipelines {
+            let mut stages = Vec::new();
+            for command in commands {
+                stages.push(self.expand_command(command, &steps.directory).await?);
+            }
+            steps.push(when, stages)?;
+        }
+        Ok(steps.steps)
     }
-    Ok(steps.steps)
+
+    async fn expand_command(
+        &mut self,
+        command: line::Command,
+        directory: &Path,
+    ) -> Result<Stage, ArgumentError> {
+        let line::Command {
+            mut stage,
+            patterns,
+        } = command;
+        if patterns.iter().all(Option::is_none) {
+            return Ok(stage);
+        }
+        let context = match self.snapshot.judge_command(&stage.argv, directory) {
+            verdict if verdict.decision == Decision::Allow => verdict.context,
+            _ => self.snapshot.base_context(),
+        };
+        for (word, pattern) in std::mem::take(&mut stage.argv).into_iter().zip(patterns) {
+            let Some(pattern) = pattern else {
+                stage.argv.push(word);
+                continue;
+            };
+            let expanding = self.sandbox.glob(&context.profile, directory, &pattern);
+            let matches = match self.deadline {
+                Some(deadline) => tokio::time::timeout_at(deadline.into(), expanding)
+                    .await
+                    .map_err(|_| ArgumentError::GlobsTimedOut)?,
+                None => expanding.await,
+            }?;
+            self.bytes += matches.iter().map(String::len).sum::<usize>();
+            if self.bytes > MAX_ARGV_BYTES {
+                return Err(ArgumentError::GlobsTooLarge);
+            }
+            if matches.is_empty() {
+                stage.argv.push(word);
+            }
+            stage
+                .argv
+                .extend(matches.iter().map(|path| never_an_option(path)));
+            stage.globs.push((pattern, matches));
+        }
+        Ok(stage)
+    }
+}
+
+fn never_an_option(path: &str) -> String {
+    if path.starts_with('-') {
+        format!("./{path}")
+    } else {
+        path.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split_line(line: &str) -> Result<Vec<Step>, ArgumentError> {
+        split(shlex::split(line).unwrap(), "/work".as_ref())
+    }
+
+    #[test]
+    fn only_a_lone_operator_is_one() {
+        let steps = split_line("a 'x|y' '>x' > out | b 2>&1 && c").unwrap();
+        let counts: Vec<_> = steps
+            .iter()
+            .map(|step| (step.when, step.stages.len()))
+            .collect();
+        assert_eq!(counts, [(When::Always, 2), (When::AfterSuccess, 1)]);
+        assert_eq!(steps[0].stages[0].argv, ["a", "x|y", ">x"]);
+        assert_eq!(steps[0].stages[0].redirects[0].path(), Some("out"));
+    }
+
+    #[test]
+    fn an_operator_needs_something_on_each_side() {
+        assert!(matches!(
+            split_line("a |"),
+            Err(ArgumentError::EmptyCommand)
+        ));
+        assert!(matches!(split_line("a >"), Err(ArgumentError::NoTarget(_))));
+    }
 }

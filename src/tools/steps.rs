@@ -2,8 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::paths;
-use crate::plan::{Stage, Step, When};
+use crate::model::paths::normalize;
+use crate::model::plan::{Stage, Step, When};
+
+pub const MAX_PATH_BYTES: usize = 4096;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum CdError {
+    #[error(
+        "The folder would depend on which commands succeed. Put `cd` first, or use the `directory` field."
+    )]
+    DependsOnResults,
+    #[error(
+        "`cd` takes one folder, and cannot be part of a pipeline. Write `cd FOLDER && COMMAND`."
+    )]
+    BadForm,
+    #[error("The directory's path is longer than the system allows.")]
+    TooLong,
+}
 
 pub struct Steps {
     pub steps: Vec<Step>,
@@ -26,35 +42,87 @@ impl Steps {
         }
     }
 
-    pub fn push(&mut self, when: When, mut stages: Vec<Stage>) -> Result<(), String> {
-        let unclear =
-            "The folder would depend on which commands succeed. Put `cd` first, or use the `directory` field.";
+    pub fn push(&mut self, when: When, mut stages: Vec<Stage>) -> Result<(), CdError> {
         match when {
-            When::Always | When::AfterFailure if self.after_doubtful_cd => return Err(unclear.into()),
-            When::Always => (self.is_sure, self.has_alternative) = (true, false),
+            When::Always | When::AfterFailure if self.after_doubtful_cd => {
+                return Err(CdError::DependsOnResults);
+            }
+            When::Always => {
+                self.is_sure = true;
+                self.has_alternative = false;
+            }
             When::AfterFailure => self.has_alternative = true,
             When::AfterSuccess => {}
         }
         if stages.iter().any(|stage| stage.argv[0] == "cd") {
             if self.has_alternative {
-                return Err(unclear.into());
+                return Err(CdError::DependsOnResults);
             }
             let target = match &stages[..] {
-                [Stage { argv, .. }] if argv.len() == 1 => paths::home(),
-                [Stage { argv, .. }] if argv.len() == 2 && !argv[1].starts_with('-') => Some(argv[1].clone().into()),
+                [Stage { argv, .. }] if argv.len() == 1 => crate::sys::user::home(),
+                [Stage { argv, .. }] if argv.len() == 2 && !argv[1].starts_with('-') => {
+                    Some(argv[1].clone().into())
+                }
                 _ => None,
             };
-            let target = target
-                .ok_or("`cd` takes one folder, and cannot be part of a pipeline. Write `cd FOLDER && COMMAND`.")?;
-            self.directory = paths::normalize(&self.directory.join(target));
+            self.directory = normalize(&self.directory.join(target.ok_or(CdError::BadForm)?));
             self.after_doubtful_cd |= !self.is_sure;
             stages.clear();
         }
-        if self.directory.as_os_str().len() > 4096 {
-            return Err("The directory's path is longer than the system allows.".into());
+        if self.directory.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(CdError::TooLong);
         }
         self.is_sure &= stages.is_empty();
-        self.steps.push(Step { when, directory: self.directory.clone(), stages });
+        self.steps.push(Step {
+            when,
+            directory: self.directory.clone(),
+            stages,
+        });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::When::{AfterFailure, AfterSuccess, Always};
+    use super::*;
+
+    fn final_directory(commands: &[(When, &str)]) -> Result<PathBuf, CdError> {
+        let mut steps = Steps::new("/work".as_ref());
+        for (when, line) in commands {
+            let argv = line.split(' ').map(String::from).collect();
+            steps.push(
+                *when,
+                vec![Stage {
+                    argv,
+                    ..Stage::default()
+                }],
+            )?;
+        }
+        Ok(steps.directory)
+    }
+
+    #[test]
+    fn cd_is_followed_where_it_is_sure_to_have_run() {
+        let commands = [
+            (Always, "cd a"),
+            (AfterSuccess, "make"),
+            (AfterSuccess, "cd ../b"),
+            (AfterSuccess, "ls"),
+        ];
+        assert_eq!(final_directory(&commands), Ok("/work/b".into()));
+    }
+
+    #[test]
+    fn a_folder_that_depends_on_a_result_is_refused() {
+        let after_doubtful_cd = [(Always, "make"), (AfterSuccess, "cd a"), (Always, "ls")];
+        assert_eq!(
+            final_directory(&after_doubtful_cd),
+            Err(CdError::DependsOnResults)
+        );
+        assert_eq!(
+            final_directory(&[(Always, "make"), (AfterFailure, "cd a")]),
+            Err(CdError::DependsOnResults)
+        );
     }
 }

@@ -2,8 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use shellfence::config::{Decision, Sources};
-use shellfence::policy::Snapshot;
+use shellfence::config::{Decision, PolicyFile, Sources};
 
 use crate::support::*;
 
@@ -259,24 +258,16 @@ fn any_lines() -> impl Strategy<Value = Vec<Vec<&'static str>>> {
 
 fn verdicts(rules: &[String], lines: &[Vec<&str>]) -> Vec<Decision> {
     let sources = Sources::new("/var/tmp".into(), None, Vec::new());
-    let snapshot = Snapshot::compile(
-        sources
-            .load_text(Some((&"/var/tmp/p.toml".into(), rules.concat())))
-            .unwrap(),
-        &sources,
-    )
-    .unwrap();
-    lines
-        .iter()
-        .map(|line| {
-            snapshot
-                .rule_on(
-                    &line.iter().map(|word| word.to_string()).collect::<Vec<_>>(),
-                    "/".as_ref(),
-                )
-                .decision
-        })
-        .collect()
+    let file = PolicyFile {
+        path: "/var/tmp/p.toml".into(),
+        text: rules.concat(),
+    };
+    let snapshot = shellfence::trust::compile(&sources, Some(file)).unwrap();
+    let decide = |line: &Vec<&str>| {
+        let argv: Vec<_> = line.iter().map(|word| word.to_string()).collect();
+        snapshot.judge_command(&argv, "/".as_ref()).decision
+    };
+    lines.iter().map(decide).collect()
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use super::error::{DefinitionError, ValueError};
 use crate::config::Words;
-use crate::plan::MAX_ARGV_BYTES;
+use crate::model::plan::{MAX_ARGV_BYTES, argument_size};
 
 #[derive(Debug, PartialEq)]
 enum Piece {
@@ -31,7 +32,7 @@ pub struct Rendered<'a> {
     pub prefix: usize,
 }
 
-fn parse_item(template: &str) -> Result<Item, String> {
+fn parse_item(template: &str) -> Result<Item, DefinitionError> {
     let mut pieces = Vec::new();
     let mut literal = String::new();
     let mut rest = template;
@@ -43,11 +44,17 @@ fn parse_item(template: &str) -> Result<Item, String> {
             rest = &rest[2..];
             continue;
         }
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
-        let field = rest.strip_prefix('{').and_then(|rest| rest.split_once('}')).filter(|(name, _)| is_name(name));
-        let (name, after) = field.ok_or_else(|| {
-            format!("`{template}` has a brace that is no `{{field}}`; write `{{{{` and `}}}}` for braces")
-        })?;
+        let is_name = |name: &str| {
+            !name.is_empty()
+                && name
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || "_-.".contains(c))
+        };
+        let field = rest
+            .strip_prefix('{')
+            .and_then(|rest| rest.split_once('}'))
+            .filter(|(name, _)| is_name(name));
+        let (name, after) = field.ok_or_else(|| DefinitionError::StrayBrace(template.into()))?;
         pieces.extend((!literal.is_empty()).then(|| Piece::Literal(std::mem::take(&mut literal))));
         pieces.push(Piece::Field(name.into()));
         rest = after;
@@ -65,12 +72,25 @@ fn fields_of(group: &[Item]) -> impl Iterator<Item = &str> {
 }
 
 impl Argv {
-    pub fn parse(exec: &[Words]) -> Result<Self, String> {
-        let parse_group = |words: &Words| words.as_slice().iter().map(|word| parse_item(word)).collect();
+    pub fn parse(exec: &[Words]) -> Result<Self, DefinitionError> {
+        let parse_group = |words: &Words| {
+            words
+                .as_slice()
+                .iter()
+                .map(|word| parse_item(word))
+                .collect()
+        };
         let groups: Vec<Vec<Item>> = exec.iter().map(parse_group).collect::<Result<_, _>>()?;
-        match groups.first().and_then(|group| group.first()).map(Vec::as_slice) {
-            Some([Piece::Literal(program)]) => Ok(Self { program: program.clone(), groups }),
-            _ => Err("the program cannot hold a placeholder; put placeholders in its arguments".into()),
+        match groups
+            .first()
+            .and_then(|group| group.first())
+            .map(Vec::as_slice)
+        {
+            Some([Piece::Literal(program)]) => Ok(Self {
+                program: program.clone(),
+                groups,
+            }),
+            _ => Err(DefinitionError::PlaceholderInProgram),
         }
     }
 
@@ -86,15 +106,26 @@ impl Argv {
         self.groups.iter().map(|group| fields_of(group).collect())
     }
 
-    pub fn render(&self, values: &Map<String, Value>) -> Result<Vec<Rendered<'_>>, String> {
-        let (mut rendered, mut size) = (Vec::new(), 0);
-        for group in self.groups.iter().filter(|group| fields_of(group).all(|field| values.contains_key(field))) {
-            let repeats = fields_of(group).find_map(|field| values[field].as_array()).map_or(1, Vec::len);
-            for (index, item) in (0..repeats).flat_map(|index| group.iter().map(move |item| (index, item))) {
-                let argument = render_item(item, |field| values[field].get(index).unwrap_or(&values[field]));
-                size += argument.text.len() + 9;
+    pub fn render(&self, values: &Map<String, Value>) -> Result<Vec<Rendered<'_>>, ValueError> {
+        let mut rendered = Vec::new();
+        let mut size = 0;
+        for group in self
+            .groups
+            .iter()
+            .filter(|group| fields_of(group).all(|field| values.contains_key(field)))
+        {
+            let repeats = fields_of(group)
+                .find_map(|field| values[field].as_array())
+                .map_or(1, Vec::len);
+            for (index, item) in
+                (0..repeats).flat_map(|index| group.iter().map(move |item| (index, item)))
+            {
+                let argument = render_item(item, |field| {
+                    values[field].get(index).unwrap_or(&values[field])
+                });
+                size += argument_size(&argument.text);
                 if size > MAX_ARGV_BYTES {
-                    return Err("The arguments come to over 2 MiB. Send less in one call.".into());
+                    return Err(ValueError::TooLarge);
                 }
                 rendered.push(argument);
             }
@@ -129,5 +160,37 @@ fn push_value(text: &mut String, value: &Value) {
         // Rust prints a float without an exponent, and a whole one without a fraction. Adding zero unsigns -0.
         (_, Some(float)) => text.push_str(&(float + 0.0).to_string()),
         (other, _) => text.push_str(&other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn render(exec: Value, values: Value) -> Vec<String> {
+        let exec: Vec<Words> = serde_json::from_value(exec).unwrap();
+        let argv = Argv::parse(&exec).unwrap();
+        let rendered = argv.render(values.as_object().unwrap()).unwrap();
+        rendered.into_iter().map(|argument| argument.text).collect()
+    }
+
+    #[test]
+    fn a_value_stays_inside_its_argument_and_is_not_read_again() {
+        let argv = render(
+            json!(["x", "{{{a}}}", "{b}"]),
+            json!({ "a": "{b} c", "b": 2.0 }),
+        );
+        assert_eq!(argv, ["x", "{{b} c}", "2"]);
+    }
+
+    #[test]
+    fn a_group_drops_out_whole_and_repeats_whole() {
+        let exec = json!(["x", ["-g", "{g}"], ["-n", "{n}"]]);
+        assert_eq!(
+            render(exec, json!({ "g": ["a", "b"] })),
+            ["x", "-g", "a", "-g", "b"]
+        );
     }
 }

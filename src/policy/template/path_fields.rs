@@ -3,52 +3,93 @@
 use std::path::{Path, PathBuf};
 
 use super::argv::Rendered;
+use super::error::PathError;
 use crate::config::ToolPaths;
-use crate::paths::Trace;
-use crate::text::quote;
+use crate::model::paths::normalize;
+use crate::policy::Facts;
 
-const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;
 
-pub fn check(argument: &Rendered, rules: &ToolPaths, directory: &Path) -> Result<(), String> {
-    let (prefix, rest) = argument.text.split_at(argument.prefix);
-    let text = &argument.text;
-    if argument.opened_by.is_some() && text.starts_with('-') {
-        return Err(format!("{} starts with `-`; write `./` before it.", quote(text)));
+pub fn check(
+    argument: &Rendered,
+    rules: &ToolPaths,
+    directory: &Path,
+    facts: &dyn Facts,
+) -> Result<(), PathError> {
+    if argument.opened_by.is_some() && argument.text.starts_with('-') {
+        return Err(PathError::LeadingDash(argument.text.clone()));
     }
-    // In `--file={path}`, `-f{path}` and `if={path}`, the program takes only what follows for the path.
-    let value = match prefix.split_once('=') {
-        Some((_, start)) => Some(format!("{start}{rest}")),
-        None => prefix.starts_with('-').then(|| format!("{}{rest}", prefix.get(2..).unwrap_or_default())),
-    };
-    let whole = (!prefix.starts_with('-')).then_some(text);
-    whole.into_iter().chain(&value).try_for_each(|path| check_path(path, rules, directory))
+    for path in possible_paths(argument) {
+        check_path(path, rules, directory, facts)?;
+    }
+    Ok(())
 }
 
-fn check_path(path: &str, rules: &ToolPaths, directory: &Path) -> Result<(), String> {
-    let shown = quote(path);
+/// In `--file={path}`, `-f{path}` and `if={path}`, the program takes only the end for the path.
+fn possible_paths<'a>(argument: &'a Rendered) -> impl Iterator<Item = &'a str> {
+    let text = argument.text.as_str();
+    let prefix = &text[..argument.prefix];
+    let is_option = prefix.starts_with('-');
+    let value_start = match prefix.find('=') {
+        Some(equals) => Some(equals + 1),
+        None => is_option.then(|| {
+            if prefix.is_char_boundary(2) {
+                2
+            } else {
+                prefix.len()
+            }
+        }),
+    };
+    let whole = (!is_option).then_some(text);
+    whole
+        .into_iter()
+        .chain(value_start.map(|start| &text[start..]))
+}
+
+fn check_path(
+    path: &str,
+    rules: &ToolPaths,
+    directory: &Path,
+    facts: &dyn Facts,
+) -> Result<(), PathError> {
     if path.is_empty() || path.len() > MAX_PATH_BYTES {
-        return Err(format!("a path holds 1 to {MAX_PATH_BYTES} bytes."));
+        return Err(PathError::BadLength);
     }
-    let trace = Trace::of(&directory.join(path));
-    let denied: Vec<_> = rules.deny.iter().map(|deny| Trace::of(deny)).collect();
-    let is_denied = |place: &PathBuf| denied.iter().any(|deny| folded(place).starts_with(folded(&deny.real)));
-    let named_as_denied =
-        rules.deny.iter().any(|deny| folded(&crate::paths::normalize(&directory.join(path))).starts_with(folded(deny)));
-    if named_as_denied || trace.places().any(is_denied) {
-        return Err(format!("{shown} is a denied path."));
+    let full = directory.join(path);
+    let trace = facts.trace(&full);
+    for denied in &rules.deny {
+        let real = facts.trace(denied).real;
+        if is_under_in_any_case(&normalize(&full), denied)
+            || trace
+                .places()
+                .any(|place| is_under_in_any_case(place, &real))
+        {
+            return Err(PathError::Denied(path.into()));
+        }
     }
     let default_roots = [directory.to_path_buf()];
-    let roots = if rules.roots.is_empty() { &default_roots[..] } else { &rules.roots };
-    if !roots.iter().any(|root| trace.real.starts_with(Trace::of(root).real)) {
-        return Err(format!("{shown} is outside the allowed roots: {}.", crate::text::list(roots.iter().map(quote))));
+    let roots = if rules.roots.is_empty() {
+        &default_roots[..]
+    } else {
+        &rules.roots
+    };
+    if !roots
+        .iter()
+        .any(|root| trace.real.starts_with(facts.trace(root).real))
+    {
+        return Err(PathError::OutsideRoots {
+            path: path.into(),
+            roots: roots.into(),
+        });
     }
-    if trace.links.iter().any(|(link, _)| !link.exists()) {
-        return Err(format!("{shown} passes through a symbolic link that leads nowhere."));
+    if trace.link_places().any(|link| !facts.trace(link).exists) {
+        return Err(PathError::DanglingLink(path.into()));
     }
     Ok(())
 }
 
 /// Some file systems take `.GIT` for `.git`.
-fn folded(path: &Path) -> PathBuf {
-    path.to_string_lossy().to_lowercase().into()
+fn is_under_in_any_case(path: &Path, root: &Path) -> bool {
+    let folded = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
+    folded(path).starts_with(folded(root))
 }

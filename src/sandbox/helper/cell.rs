@@ -1,26 +1,31 @@
 //! A cell puts up the fence once, then serves one request at a time from inside it.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::{ChildWatch, Event, files};
-use crate::sandbox::wire::{Channel, Exit, Layout, Reply, Request, Setup};
-use crate::sandbox::{Level, Resources, os};
-use crate::text::{cause, quote};
+use crate::model::paths::{is_under_any, normalize};
+use crate::model::{Level, Resources};
+use crate::sandbox::wire::{Action, CellReply, During, ExitReport, Request, Run, Setup};
+use crate::sandbox::{ExitStatus, SetupError, fence};
+use crate::sys::channel::Channel;
+use crate::sys::spawn::{Program, Restrictions, spawn};
+use crate::workspace::Layout;
 
 /// Time for a stopped command to remove its lock files.
 const GRACE: Duration = Duration::from_millis(200);
+/// Time for a command's helpers to end by themselves, as git's maintenance does after a commit.
+const LINGER: Duration = Duration::from_millis(30);
 
 struct Cell {
     channel: Channel,
     watch: ChildWatch,
-    fence: os::Fence,
+    restrictions: Restrictions,
     /// The folders that a call may work in.
     readable: Vec<PathBuf>,
     recheck: Vec<PathBuf>,
@@ -29,160 +34,256 @@ struct Cell {
     null: File,
 }
 
-/// A command, ready to start in a process group of its own.
-pub struct Program<'a> {
-    pub path: &'a OsStr,
-    pub argv: &'a [String],
-    pub env: &'a [(OsString, OsString)],
-    pub streams: [BorrowedFd<'a>; 3],
-}
-
 pub fn serve(mut channel: Channel) -> io::Result<()> {
     let watch = ChildWatch::new()?;
     let setup: Setup = channel.receive()?;
-    let isolated = os::isolate(&setup, channel.take_descriptors().pop());
+    let isolated = fence::isolate(&setup, channel.take_descriptors().pop());
     let handles = report_failure(&channel, isolated)?;
-    channel.send(&Reply::Done, &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    report_success(&channel, &handles)?;
     drop(handles);
 
-    let layout: Layout = channel.receive()?;
-    let fence = report_failure(&channel, os::confine(&setup, &layout))?;
-    report_failure(&channel, set_rlimits(setup.rlimits))?;
+    let mut layout: Layout = channel.receive()?;
+    let restrictions = report_failure(&channel, fence::confine(&setup, &mut layout))?;
+    report_failure(
+        &channel,
+        set_rlimits(setup.rlimits).during("setting limits"),
+    )?;
     // Opened behind the fence, since the cell's own would let root change the mode of the host's.
-    let null = report_failure(&channel, File::options().read(true).write(true).open("/dev/null"))?;
-    channel.send(&Reply::Done, &[])?;
+    let null = File::options().read(true).write(true).open("/dev/null");
+    let null = report_failure(&channel, null.during("opening /dev/null"))?;
+    report_success(&channel, &[])?;
 
-    let level = setup.level;
-    let is_init = level == Level::Namespaces;
-    let others = [("/tmp", is_init), ("/dev/shm", is_init), ("/", layout.has_root || level == Level::Off)];
-    let others = others.into_iter().filter(|(_, is_readable)| *is_readable).map(|(folder, _)| folder.into());
-    let readable = layout.grants.into_iter().map(|grant| grant.path).chain(others).collect();
-    let mut cell = Cell { channel, watch, fence, readable, recheck: layout.recheck, is_init, null };
+    let mut cell = Cell {
+        channel,
+        watch,
+        restrictions,
+        readable: readable_folders(&layout, setup.level),
+        recheck: layout.recheck,
+        is_init: setup.level == Level::Namespaces,
+        null,
+    };
     loop {
         let request = cell.channel.receive()?;
-        let descriptors = cell.channel.take_descriptors();
-        cell.answer(request, descriptors)?;
+        cell.answer(request)?;
     }
 }
 
-fn report_failure<T>(channel: &Channel, outcome: io::Result<T>) -> io::Result<T> {
-    outcome.inspect_err(|error| {
-        let is_stale = error.kind() == io::ErrorKind::StaleNetworkFileHandle;
-        let _ = channel.send(&if is_stale { Reply::Stale } else { Reply::Failed(error.to_string()) }, &[]);
+fn report_success(channel: &Channel, handles: &[OwnedFd]) -> io::Result<()> {
+    let handles: Vec<_> = handles.iter().map(AsFd::as_fd).collect();
+    channel.send(&Ok::<(), SetupError>(()), &handles)
+}
+
+fn report_failure<T>(channel: &Channel, result: Result<T, SetupError>) -> io::Result<T> {
+    result.or_else(|error| {
+        channel.send(&Err::<(), _>(&error), &[])?;
+        Err(io::Error::other(error))
     })
+}
+
+fn readable_folders(layout: &Layout, level: Level) -> Vec<PathBuf> {
+    if layout.has_root || level == Level::Off {
+        return vec!["/".into()];
+    }
+    let mut folders: Vec<_> = layout
+        .grants
+        .iter()
+        .map(|grant| grant.path.clone())
+        .collect();
+    if level == Level::Namespaces {
+        folders.extend(["/tmp".into(), "/dev/shm".into()]);
+    }
+    folders
 }
 
 fn set_rlimits(limits: Resources) -> io::Result<()> {
     // The address space stays unlimited, because Node, Go and the JVM reserve far more than they use.
-    for (resource, wanted) in [(Resource::Data, limits.memory), (Resource::Nproc, limits.processes)] {
+    for (resource, wanted) in [
+        (Resource::Data, limits.memory),
+        (Resource::Nproc, limits.processes),
+    ] {
         if let Some(wanted) = wanted {
-            let limit = Some(wanted.min(rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-            rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+            let most = rustix::process::getrlimit(resource)
+                .maximum
+                .unwrap_or(u64::MAX);
+            let limit = Some(wanted.min(most));
+            rustix::process::setrlimit(
+                resource,
+                Rlimit {
+                    current: limit,
+                    maximum: limit,
+                },
+            )?;
         }
     }
     Ok(())
 }
 
 impl Cell {
-    fn answer(&mut self, request: Request, descriptors: Vec<OwnedFd>) -> io::Result<()> {
-        let directory = match &request {
-            // It crossed with the command's own end.
+    fn reply(&self, reply: CellReply) -> io::Result<()> {
+        self.channel.send(&reply, &[])
+    }
+
+    fn hand_over(&self, descriptor: Result<OwnedFd, CellReply>) -> io::Result<()> {
+        match descriptor {
+            Ok(descriptor) => self.channel.send(&CellReply::Done, &[descriptor.as_fd()]),
+            Err(failure) => self.reply(failure),
+        }
+    }
+
+    fn answer(&mut self, request: Request) -> io::Result<()> {
+        let descriptors = self.channel.take_descriptors();
+        let (directory, action) = match request {
+            Request::Act { directory, action } => (directory, action),
+            Request::Socket { ipv6 } => {
+                return self.hand_over(
+                    files::socket(ipv6).map_err(|error| CellReply::Failed(error.into())),
+                );
+            }
+            // The command had already ended when the server sent this.
             Request::Stop => return Ok(()),
-            _ if !self.recheck.iter().all(|path| os::is_mounted(path)) => return self.channel.send(&Reply::Stale, &[]),
-            Request::Run { directory, .. } | Request::Glob { directory, .. } | Request::Enter(directory) => {
-                Some(directory)
-            }
-            Request::Open { base, .. } => Some(base),
-            Request::Socket { .. } => None,
         };
-        if let Some(Err(why)) = directory.map(|directory| self.enter(directory)) {
-            return self.channel.send(&Reply::Refused(why), &[]);
+        if !self.recheck.iter().all(|path| fence::is_still_masked(path)) {
+            return self.reply(CellReply::Stale);
         }
-        let handed = match request {
-            Request::Run { program, argv, env, streams, .. } => {
-                let mut given = descriptors.iter().map(AsFd::as_fd);
-                let streams =
-                    streams.map(|is_given| is_given.then(|| given.next()).flatten().unwrap_or(self.null.as_fd()));
-                let started = os::spawn(&Program { path: &program, argv: &argv, env: &env, streams }, &self.fence);
-                drop(descriptors);
-                return self.follow(started, argv.first().map_or("", String::as_str));
+        if let Err(refusal) = self.enter(&directory) {
+            return self.reply(refusal);
+        }
+        match action {
+            Action::Nothing => self.reply(CellReply::Done),
+            Action::Run(run) => self.run(&run, descriptors),
+            Action::Open(path, purpose) => {
+                self.hand_over(files::open(&path, purpose).map_err(CellReply::CannotOpen))
             }
-            Request::Glob { pattern, .. } => {
-                return self.channel.send(&files::glob(&pattern).map_or_else(Reply::Failed, Reply::Matches), &[]);
-            }
-            Request::Enter(_) | Request::Stop => return self.channel.send(&Reply::Done, &[]),
-            Request::Open { path, purpose, .. } => files::open(&path, purpose),
-            Request::Socket { ipv6 } => files::socket(ipv6),
-        };
-        match handed {
-            Ok(descriptor) => self.channel.send(&Reply::Done, &[descriptor.as_fd()]),
-            Err(error) => self.channel.send(&Reply::Refused(cause(&error)), &[]),
+            Action::Glob(pattern) => self.reply(CellReply::Matches(files::glob(&pattern))),
         }
     }
 
-    fn enter(&self, directory: &Path) -> Result<(), String> {
-        let is_readable = |folder: &Path| crate::paths::is_under_any(folder, &self.readable);
-        let entered = std::env::set_current_dir(directory).and_then(|()| std::env::current_dir());
-        match entered {
-            Ok(real) if is_readable(&real) => Ok(()),
-            Err(error) if is_readable(&crate::paths::normalize(directory)) => {
-                Err(format!("The directory {} cannot be entered: {}.", quote(directory), cause(&error)))
+    /// Whether a folder outside the sandbox exists is not given away.
+    fn enter(&self, directory: &Path) -> Result<(), CellReply> {
+        match std::env::set_current_dir(directory).and_then(|()| std::env::current_dir()) {
+            Ok(real) if is_under_any(&real, &self.readable) => Ok(()),
+            Err(error) if is_under_any(&normalize(directory), &self.readable) => {
+                Err(CellReply::CannotEnter(error.into()))
             }
-            _ => Err(format!(
-                "The directory {} is outside the sandbox. `sandbox.read` grants a folder.",
-                quote(directory)
-            )),
+            _ => Err(CellReply::DirectoryOutside),
         }
     }
 
-    fn follow(&mut self, started: io::Result<Pid>, name: &str) -> io::Result<()> {
-        let failure = |error| Reply::Failed(format!("{} failed to start: {}.", quote(name), cause(&error)));
+    fn run(&mut self, run: &Run, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        let deadline = run
+            .time_left
+            .and_then(|left| Instant::now().checked_add(left));
+        let mut given = descriptors.iter().map(AsFd::as_fd);
+        let streams = run.streams.map(|is_given| {
+            is_given
+                .then(|| given.next())
+                .flatten()
+                .unwrap_or(self.null.as_fd())
+        });
+        let program = Program {
+            path: &run.program,
+            argv: &run.argv,
+            env: &run.env,
+            streams,
+        };
+        let started = spawn(&program, &self.restrictions);
+        drop(descriptors);
         let child = match started {
             Ok(child) => child,
-            Err(error) => return self.channel.send(&failure(error), &[]),
+            Err(error) => return self.reply(CellReply::Failed(error.into())),
         };
-        let ended = self.channel.send(&Reply::Done, &[]).and_then(|()| self.supervise(child));
+        let report = self
+            .reply(CellReply::Done)
+            .and_then(|()| self.supervise(child, deadline));
         if !self.is_init {
+            // Usually nobody is left in it.
             let _ = rustix::process::kill_process_group(child, Signal::KILL);
         }
-        self.channel.send(&ended?, &[])
+        let report = report?;
+        let has_leftovers = report.has_leftovers;
+        self.reply(CellReply::Exited(report))?;
+        if has_leftovers {
+            // The cell's end is theirs too, and need not wait for the server.
+            return Err(io::Error::other("a command left processes behind"));
+        }
+        Ok(())
     }
 
-    /// Waits for `child`, and reaps the orphans that end meanwhile.
-    fn supervise(&mut self, child: Pid) -> io::Result<Reply> {
-        let mut kill_at: Option<Instant> = None;
-        loop {
-            let left = kill_at.and_then(|time| time.saturating_duration_since(Instant::now()).try_into().ok());
-            match self.watch.wait(&self.channel, left.as_ref())? {
-                Event::Message => {
-                    let _stop: Request = self.channel.receive()?;
+    /// Waits for `child`, and reaps the orphans that end meanwhile. A signal fails only if its
+    /// target has just ended.
+    fn supervise(&mut self, child: Pid, mut deadline: Option<Instant>) -> io::Result<ExitReport> {
+        let mut was_stopped = false;
+        let mut children = Children {
+            first: child,
+            status: None,
+            any_left: true,
+        };
+        let status = loop {
+            let event = self.next_event(deadline)?;
+            // A command that has ended by itself keeps its result, whatever else has happened.
+            children.reap();
+            if let Some(status) = children.status {
+                break status;
+            }
+            match event {
+                Event::ChildEnded => {}
+                Event::Message | Event::Deadline if !was_stopped => {
                     let _ = rustix::process::kill_process_group(child, Signal::TERM);
-                    kill_at = Some(Instant::now() + GRACE);
+                    was_stopped = true;
+                    deadline = Some(Instant::now() + GRACE);
                 }
-                Event::Nothing => {
+                Event::Message => {}
+                Event::Deadline => {
                     let _ = rustix::process::kill_process(child, Signal::KILL);
-                    kill_at = None;
-                }
-                Event::ChildEnded => {
-                    if let Some(reply) = reap(child) {
-                        return Ok(reply);
-                    }
+                    deadline = None;
                 }
             }
+        };
+        let linger_until = Instant::now() + LINGER;
+        while children.any_left
+            && !was_stopped
+            && Instant::now() < linger_until
+            && matches!(self.next_event(Some(linger_until))?, Event::ChildEnded)
+        {
+            children.reap();
         }
+        Ok(ExitReport {
+            status,
+            was_stopped,
+            has_leftovers: children.any_left,
+        })
+    }
+
+    /// While a command runs, the only message is `Request::Stop`.
+    fn next_event(&mut self, deadline: Option<Instant>) -> io::Result<Event> {
+        let event = self.watch.wait(&self.channel, deadline)?;
+        if matches!(event, Event::Message) {
+            self.channel.receive::<Request>()?;
+        }
+        Ok(event)
     }
 }
 
-/// Every process that a command starts ends up as this one's child, so "no children" means that none is left.
-fn reap(child: Pid) -> Option<Reply> {
-    let mut exit = None;
-    loop {
-        match rustix::process::wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if pid == child => {
-                exit = status.terminating_signal().map(Exit::Signal).or(status.exit_status().map(Exit::Code));
+/// Every process that a command starts ends up as the cell's child, so "no children" means that
+/// none is left.
+struct Children {
+    first: Pid,
+    /// The first one's, once it has ended.
+    status: Option<ExitStatus>,
+    any_left: bool,
+}
+
+impl Children {
+    fn reap(&mut self) {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == self.first && self.status.is_none() => {
+                    let signal = status.terminating_signal().map(ExitStatus::Signal);
+                    self.status = signal.or(status.exit_status().map(ExitStatus::Code));
+                }
+                Ok(Some(_orphan)) => {}
+                result => return self.any_left = result.is_ok(),
             }
-            Ok(Some(_orphan)) => {}
-            outcome => return exit.map(|exit| Reply::Exited { exit, leftovers: outcome.is_ok() }),
         }
     }
 }

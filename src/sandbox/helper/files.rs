@@ -1,4 +1,5 @@
-//! What a cell does on a command's behalf, so that the same fence binds it. Paths start from its current folder.
+//! What a cell does on a command's behalf, so that the same fence binds it. Paths start from its
+//! current folder.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,14 +9,26 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 use rustix::net::{AddressFamily, SocketType};
 
-use crate::sandbox::wire::OpenFor;
-use crate::text::quote;
+use crate::sandbox::{GlobError, OpenError, OpenFor};
 
 const MAX_MATCHES: usize = 20_000;
 const MAX_ENTRIES: usize = 2_000_000;
 
-/// The kernel resolves the path and keeps it beneath the folder in one step, so there is no race to win.
-pub fn open(path: &Path, purpose: OpenFor) -> io::Result<OwnedFd> {
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            // ENXIO is for a FIFO without a reader, or a socket.
+            Some(libc::ENXIO | libc::EISDIR) => Self::NotRegular,
+            // The one error that cap-std makes itself.
+            None if error.kind() == io::ErrorKind::PermissionDenied => Self::LeadsOutside,
+            _ => Self::Os(error.into()),
+        }
+    }
+}
+
+/// The kernel resolves the path and keeps it beneath the folder in one step, so there is no race
+/// to win.
+pub fn open(path: &Path, purpose: OpenFor) -> Result<OwnedFd, OpenError> {
     let mut options = OpenOptions::new();
     match purpose {
         OpenFor::Reading => options.read(true),
@@ -24,57 +37,84 @@ pub fn open(path: &Path, purpose: OpenFor) -> io::Result<OwnedFd> {
     };
     // Opening a FIFO would wait for its other end.
     options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);
-    let not_regular = || io::Error::other("it is not a regular file");
-    let file = match Dir::open_ambient_dir(".", cap_std::ambient_authority())?.open_with(path, &options) {
-        Err(error) if error.raw_os_error() == Some(libc::ENXIO) => return Err(not_regular()),
-        Err(error) if error.raw_os_error().is_none() => {
-            return Err(io::Error::other("it leads outside the call's directory"));
-        }
-        opened => opened?,
-    };
+    let file =
+        Dir::open_ambient_dir(".", cap_std::ambient_authority())?.open_with(path, &options)?;
     if !file.metadata()?.is_file() {
-        return Err(not_regular());
+        return Err(OpenError::NotRegular);
     }
-    rustix::fs::fcntl_setfl(&file, if purpose == OpenFor::Appending { OFlags::APPEND } else { OFlags::empty() })?;
+    let flags = if purpose == OpenFor::Appending {
+        OFlags::APPEND
+    } else {
+        OFlags::empty()
+    };
+    rustix::fs::fcntl_setfl(&file, flags).map_err(io::Error::from)?;
     Ok(file.into_std().into())
 }
 
 pub fn socket(ipv6: bool) -> io::Result<OwnedFd> {
-    Ok(rustix::net::socket(if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET }, SocketType::STREAM, None)?)
+    let family = if ipv6 {
+        AddressFamily::INET6
+    } else {
+        AddressFamily::INET
+    };
+    Ok(rustix::net::socket(family, SocketType::STREAM, None)?)
 }
 
-/// Expands one part of the path at a time, so that the parts without a wildcard stay as they were written.
-pub fn glob(pattern: &str) -> Result<Vec<String>, String> {
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let too_many = || format!("{} matches or searches too many paths. Narrow it, or use find.", quote(pattern));
-    let mut entries_seen = 0;
+/// Expands one part of the path at a time, so that the parts without a wildcard stay as they were
+/// written.
+pub fn glob(pattern: &str) -> Result<Vec<String>, GlobError> {
+    let mut entries_left = MAX_ENTRIES;
     let mut found = vec![String::new()];
     for part in pattern.split_inclusive('/') {
-        let (name, separator) = part.strip_suffix('/').map_or((part, ""), |name| (name, "/"));
-        if !name.contains(['*', '?', '[']) {
+        if part.contains(['*', '?', '[']) {
+            found = expand_part(&found, part, &mut entries_left)?;
+        } else {
             found.iter_mut().for_each(|path| path.push_str(part));
-            continue;
         }
-        let matcher = glob::Pattern::new(name).map_err(|error| format!("{}: {}.", quote(pattern), error.msg))?;
-        let mut next = Vec::new();
-        for folder in &found {
-            for entry in std::fs::read_dir(if folder.is_empty() { "." } else { folder }).into_iter().flatten().flatten()
-            {
-                entries_seen += 1;
-                if entries_seen > MAX_ENTRIES || next.len() > MAX_MATCHES {
-                    return Err(too_many());
-                }
-                let name = entry.file_name();
-                if !matcher.matches_with(&name.to_string_lossy(), options) {
-                    continue;
-                }
-                let name = name.to_str().ok_or_else(|| format!("{} is not UTF-8. Use find for it.", quote(&name)))?;
-                next.push(format!("{folder}{name}{separator}"));
-            }
-        }
-        found = next;
     }
     found.retain(|path| Path::new(path).symlink_metadata().is_ok());
     found.sort();
     Ok(found)
+}
+
+/// `part` is one name with a wildcard, and perhaps a slash.
+fn expand_part(
+    folders: &[String],
+    part: &str,
+    entries_left: &mut usize,
+) -> Result<Vec<String>, GlobError> {
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    let (name, separator) = part
+        .strip_suffix('/')
+        .map_or((part, ""), |name| (name, "/"));
+    let matcher = glob::Pattern::new(name).map_err(|error| GlobError::Syntax(error.msg.into()))?;
+    let mut matches = Vec::new();
+    for folder in folders {
+        let entries = match std::fs::read_dir(if folder.is_empty() { "." } else { folder }) {
+            Ok(entries) => entries,
+            Err(error) if crate::sys::lacks_descriptors(&error) => {
+                return Err(GlobError::Os(error.into()));
+            }
+            // As in a shell, nothing matches in what is no folder or is closed.
+            Err(_) => continue,
+        };
+        for entry in entries {
+            *entries_left = entries_left.checked_sub(1).ok_or(GlobError::TooMany)?;
+            let name = entry
+                .map_err(|error| GlobError::Os(error.into()))?
+                .file_name();
+            if !matcher.matches_with(&name.to_string_lossy(), options) {
+                continue;
+            }
+            if matches.len() == MAX_MATCHES {
+                return Err(GlobError::TooMany);
+            }
+            let name = name.into_string().map_err(GlobError::NotUtf8)?;
+            matches.push(format!("{folder}{name}{separator}"));
+        }
+    }
+    Ok(matches)
 }

@@ -3,7 +3,7 @@
 //! It is the server's binary, run again with an empty environment, so that no secret of the server's is in
 //! a cell's memory. It has one thread, which is what makes forking safe.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -11,33 +11,41 @@ use std::process::ExitCode;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{ChildWatch, Event, cell};
-use crate::sandbox::os;
-use crate::sandbox::wire::{Channel, Order, Reply};
+use super::{ChildWatch, Event, WITH_NAMESPACES, cell};
+use crate::sandbox::wire::{CellId, During, Order, Receipt};
+use crate::sandbox::{SetupError, fence};
+use crate::sys::channel::Channel;
+use crate::sys::process;
 
 struct Nursery {
-    /// Why namespaces were asked for and cannot be had.
-    fault: Option<String>,
+    /// Whether this process is fit to fork cells.
+    prepared: Result<(), SetupError>,
     has_namespaces: bool,
-    cells: HashSet<Pid>,
+    /// Those that have not been reaped, so that their process ids are still theirs.
+    cells: HashMap<Pid, CellId>,
     remove_at_exit: Vec<PathBuf>,
 }
 
 /// The socket to the server is standard input.
-pub fn run_helper(wants_namespaces: bool) -> ExitCode {
-    start(wants_namespaces).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+pub fn run_helper(kind: &str) -> ExitCode {
+    start(kind == WITH_NAMESPACES).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn start(wants_namespaces: bool) -> io::Result<()> {
-    os::close_inherited_descriptors();
+fn start(has_namespaces: bool) -> io::Result<()> {
+    process::close_inherited_descriptors();
+    // Cells and commands inherit this clean state.
+    process::stop_ignoring_signals();
     let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(io::stdout())?;
     // A signal to the server's process group must not end the one process that can clear up.
     rustix::process::setsid()?;
     std::env::set_current_dir("/")?;
-    let fault = os::prepare_nursery(wants_namespaces).err().map(|error| error.to_string());
-    let mut nursery =
-        Nursery { fault, has_namespaces: wants_namespaces, cells: HashSet::new(), remove_at_exit: Vec::new() };
+    let mut nursery = Nursery {
+        prepared: fence::prepare_nursery(has_namespaces),
+        has_namespaces,
+        cells: HashMap::new(),
+        remove_at_exit: Vec::new(),
+    };
     let mut watch = ChildWatch::new()?;
     match nursery.serve(&mut channel, &mut watch) {
         Ok(cell_socket) => {
@@ -59,70 +67,86 @@ impl Nursery {
                 self.reap();
                 continue;
             }
-            let reply = match channel.receive()? {
-                Order::Fork => {
-                    let socket = channel.take_descriptors().pop().ok_or(io::ErrorKind::InvalidInput)?;
-                    match self
-                        .fault
-                        .clone()
-                        .map_or_else(|| os::fork_cell(self.has_namespaces), |f| Err(io::Error::other(f)))
-                    {
+            let receipt = match channel.receive()? {
+                Order::Fork(id) => {
+                    let socket = channel
+                        .take_descriptors()
+                        .pop()
+                        .ok_or(io::ErrorKind::InvalidInput)?;
+                    match self.fork() {
                         Ok(None) => return Ok(socket),
-                        Ok(Some(cell)) => {
-                            self.cells.insert(cell);
-                            Reply::Forked(cell.as_raw_pid())
+                        Ok(Some(pid)) => {
+                            self.cells.insert(pid, id);
+                            Receipt::Forked {
+                                pid: pid.as_raw_pid(),
+                            }
                         }
-                        Err(error) => Reply::Failed(error.to_string()),
+                        Err(error) => Receipt::CannotFork(error),
                     }
                 }
-                Order::Destroy(cell) => {
-                    self.destroy(Pid::from_raw(cell.max(0)).into_iter().collect());
-                    Reply::Done
+                Order::Destroy(id) => {
+                    self.destroy(|cell| cell == id);
+                    Receipt::Done
                 }
                 Order::RemoveAtExit(folder) => {
                     self.remove_at_exit.push(folder);
-                    Reply::Done
+                    Receipt::Done
                 }
             };
-            channel.send(&reply, &[])?;
+            channel.send(&receipt, &[])?;
         }
+    }
+
+    /// Returns `None` in the child.
+    fn fork(&self) -> Result<Option<Pid>, SetupError> {
+        self.prepared.clone()?;
+        fence::fork_cell(self.has_namespaces).during("starting a cell")
     }
 
     fn reap(&mut self) {
         let mut a_cell_ended = false;
         while let Ok(Some((child, _))) = rustix::process::wait(WaitOptions::NOHANG) {
-            a_cell_ended |= self.cells.remove(&child);
+            a_cell_ended |= self.cells.remove(&child).is_some();
         }
         if a_cell_ended {
             self.sweep();
         }
     }
 
-    /// The end of a namespace's first process takes the others with it, and is reported only after them.
-    fn destroy(&mut self, mut cells: Vec<Pid>) {
-        cells.retain(|cell| self.cells.remove(cell));
-        kill_and_reap(&cells);
+    /// The end of a namespace's first process takes the others with it, and is reported only
+    /// after them.
+    fn destroy(&mut self, is_doomed: impl Fn(CellId) -> bool) {
+        let doomed = self.cells.extract_if(|_, id| is_doomed(*id));
+        kill_and_reap(&doomed.map(|(pid, _)| pid).collect::<Vec<_>>());
         self.sweep();
     }
 
-    /// Without a PID namespace, whatever a cell leaves behind becomes this process's child, a generation at a time.
+    /// Without a PID namespace, whatever a cell leaves behind becomes this process's child, a
+    /// generation at a time.
     fn sweep(&self) {
         if self.has_namespaces {
             return;
         }
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let is_orphan =
-            |pid: &Pid| !self.cells.contains(pid) && rustix::process::waitid(WaitId::Pid(*pid), peek).is_ok();
+        let is_orphan = |pid: &Pid| {
+            !self.cells.contains_key(pid)
+                && rustix::process::waitid(WaitId::Pid(*pid), peek).is_ok()
+        };
         loop {
             let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-            let all = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+            let all = entries
+                .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
             let orphans: Vec<_> = all.filter(is_orphan).collect();
             if orphans.is_empty() {
                 break;
             }
             // A signal to a whole group cannot be outrun by forking.
-            let groups = orphans.iter().filter_map(|orphan| rustix::process::getpgid(Some(*orphan)).ok());
-            for group in groups.filter(|group| *group != rustix::process::getpid() && !group.is_init()) {
+            let groups = orphans
+                .iter()
+                .filter_map(|orphan| rustix::process::getpgid(Some(*orphan)).ok());
+            for group in
+                groups.filter(|group| *group != rustix::process::getpid() && !group.is_init())
+            {
                 let _ = rustix::process::kill_process_group(group, Signal::KILL);
             }
             kill_and_reap(&orphans);
@@ -130,8 +154,10 @@ impl Nursery {
     }
 
     fn clear_up(&mut self) {
-        self.destroy(self.cells.iter().copied().collect());
-        self.remove_at_exit.iter().for_each(|folder| remove_tree(folder));
+        self.destroy(|_| true);
+        self.remove_at_exit
+            .iter()
+            .for_each(|folder| remove_tree(folder));
     }
 }
 
@@ -141,7 +167,9 @@ fn kill_and_reap(children: &[Pid]) {
         let _ = rustix::process::kill_process(*child, Signal::KILL);
     }
     for child in children {
-        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(*child), WaitOptions::empty()));
+        let _ = rustix::io::retry_on_intr(|| {
+            rustix::process::waitpid(Some(*child), WaitOptions::empty())
+        });
     }
 }
 

@@ -1,0 +1,285 @@
+//! Says when the fence is the likely cause of a failure, and which key would permit the act.
+//!
+//! It judges paths by the layout and not by the disk, so a note cannot reveal what exists outside.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+
+use super::symptoms::{FileSymptom, Symptom, path_candidates, symptoms_in};
+use crate::model::paths::normalize;
+use crate::model::text::{list, quote};
+use crate::model::{DEFAULT_PROCESSES, Level};
+use crate::sandbox::{ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit};
+use crate::workspace::Access;
+
+const MAX_NOTES: usize = 3;
+const MAX_LINES: usize = 200;
+const WRONG_ARCHITECTURE: &str = "A process was ended by SIGSYS. The sandbox runs only programs for this machine's \
+                                  own architecture, and no 32-bit ones; build for the native target.";
+
+/// `output` is the end of what a command wrote.
+pub fn on_failure(fence: &FenceInfo, output: &str, directory: &Path) -> Vec<String> {
+    let mut notes = IndexSet::new();
+    for line in output.lines().rev().take(MAX_LINES) {
+        notes.extend(
+            symptoms_in(line).find_map(|symptom| on_symptom(fence, symptom, line, directory)),
+        );
+    }
+    notes.into_iter().take(MAX_NOTES).collect()
+}
+
+/// Git reports success even when it could not write its config.
+pub fn on_success(fence: &FenceInfo, stderr: &str, directory: &Path) -> Vec<String> {
+    let blocked = stderr
+        .lines()
+        .rfind(|line| line.contains("could not write config file"));
+    blocked
+        .map(|line| on_failure(fence, line, directory))
+        .unwrap_or_default()
+}
+
+/// For a command that failed.
+pub fn on_exit(fence: &FenceInfo, status: ExitStatus) -> Option<String> {
+    if fence.level() != Level::Off && status.as_code() == ExitStatus::Signal(libc::SIGSYS).as_code()
+    {
+        return Some(WRONG_ARCHITECTURE.into());
+    }
+    let workspace = &fence.profile.workspace;
+    (!workspace.exists()).then(|| format!("The workspace {} no longer exists.", quote(workspace)))
+}
+
+/// For a file that a cell could not open or start.
+pub fn on_path_error(
+    fence: &FenceInfo,
+    path: &Path,
+    error: &OsError,
+    directory: &Path,
+) -> Option<String> {
+    match Symptom::of_errno(error.errno()?)? {
+        Symptom::File(symptom) => on_paths(fence, &[normalize(path)], symptom, directory),
+        other => on_symptom(fence, other, "", directory),
+    }
+}
+
+pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
+    match incident {
+        Incident::MemoryLimit => format!("A process was killed at {}.", memory_limit(fence)),
+        Incident::ProcessLimit => format!("A new process was refused at {}.", process_limit(fence)),
+        Incident::ConnectionsRefused(refusals) => {
+            format!("The proxy refused {}. `sandbox.network` opens a host.", list(refusals.iter().map(ToString::to_string)))
+        }
+        Incident::Leftovers => "The command left processes running, and they were ended with it. To keep a server \
+                                running, start it in the foreground of a call with \"background\": true."
+            .into(),
+        Incident::GitExposed => "The command was stopped, since git's config or hooks changed where it could write them.".into(),
+        Incident::Repair(note) => note.clone(),
+    }
+}
+
+fn memory_limit(fence: &FenceInfo) -> String {
+    let bytes = fence.profile.resources.memory.unwrap_or_default();
+    format!("`limits.memory` ({})", bytesize::ByteSize(bytes))
+}
+
+fn process_limit(fence: &FenceInfo) -> String {
+    format!(
+        "`limits.processes` ({})",
+        fence
+            .profile
+            .resources
+            .processes
+            .unwrap_or(DEFAULT_PROCESSES)
+    )
+}
+
+/// `line` is the one that shows the symptom.
+fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path) -> Option<String> {
+    match symptom {
+        // A cgroup counts what it refuses, so there is no need to guess.
+        Symptom::NoMemory => (fence.process_limit != ProcessLimit::Cgroup && fence.profile.resources.memory.is_some())
+            .then(|| format!("The command probably reached {}.", memory_limit(fence))),
+        Symptom::NoProcess => match fence.process_limit {
+            ProcessLimit::OfSandbox => Some(format!("The command probably reached {}.", process_limit(fence))),
+            ProcessLimit::OfUser => Some(format!(
+                "The command probably reached {}, which counts this user's other processes too on this host.",
+                process_limit(fence)
+            )),
+            ProcessLimit::Cgroup | ProcessLimit::None => None,
+        },
+        _ if fence.level() == Level::Off => None,
+        Symptom::NoSpace => (fence.level() == Level::Namespaces)
+            .then(|| "The private /tmp holds 2 GiB. For more, set TMPDIR to a folder in `sandbox.write`.".into()),
+        Symptom::BadSystemCall => Some(WRONG_ARCHITECTURE.into()),
+        Symptom::NoRepository => {
+            Some("Git cannot look above the workspace. If the repository starts there, name it as `workspace`.".into())
+        }
+        Symptom::File(symptom) => {
+            let paths: Vec<_> = path_candidates(line).map(|word| normalize(&directory.join(word))).collect();
+            on_paths(fence, &paths, symptom, directory)
+        }
+        Symptom::Uncached => {
+            Some("Builds run offline. Download first, with a command such as `cargo fetch` or `npm install`.".into())
+        }
+        Symptom::Offline | Symptom::SocketDenied | Symptom::ConnectionRefused => on_network(fence, symptom),
+    }
+}
+
+fn on_network(fence: &FenceInfo, symptom: Symptom) -> Option<String> {
+    let note = match symptom {
+        _ if fence.profile.has_host_network() => return None,
+        _ if fence.level().is_landlock_only() => {
+            return Some(format!(
+                "Commands have no network here, unless `sandbox.network` is [\"host\"]. {NAMESPACE_ADVICE}."
+            ));
+        }
+        Symptom::Offline if fence.profile.network.is_empty() => {
+            "The sandbox has no network. `sandbox.network` opens hosts by name."
+        }
+        Symptom::Offline => {
+            "The hosts in `sandbox.network` are reached only through the proxy in HTTPS_PROXY."
+        }
+        Symptom::ConnectionRefused => {
+            "The sandbox has its own loopback. \"localhost:PORT\" in `sandbox.network` opens a port of the host."
+        }
+        _ => return None,
+    };
+    Some(note.into())
+}
+
+/// One of `paths` is probably the one that the symptom is about.
+fn on_paths(
+    fence: &FenceInfo,
+    paths: &[PathBuf],
+    symptom: FileSymptom,
+    directory: &Path,
+) -> Option<String> {
+    if fence.level() == Level::Off {
+        return None;
+    }
+    if symptom != FileSymptom::Missing
+        && let Some(note) = paths.iter().find_map(|path| on_mask(fence, path, symptom))
+    {
+        return Some(note);
+    }
+    if let Some(note) = paths
+        .iter()
+        .find_map(|path| on_outside(fence, path, symptom))
+    {
+        return Some(note);
+    }
+    let is_blocked_write = symptom == FileSymptom::ReadOnly
+        || (symptom == FileSymptom::Denied && fence.level().is_landlock_only());
+    if is_blocked_write {
+        on_blocked_write(fence, paths, directory)
+    } else {
+        None
+    }
+}
+
+fn on_mask(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<String> {
+    let layout = fence.layout();
+    let workspace = &fence.profile.workspace;
+    let shown = |path: &Path| quote(path.strip_prefix(workspace).unwrap_or(path));
+    if let Some(mask) = layout.hidden.iter().find(|mask| path.starts_with(mask)) {
+        let fix = match mask.starts_with(workspace) {
+            true => "See `sandbox.hide`, where \"!name\" takes back a built-in",
+            false => "`sandbox.read` can name it, unless `sandbox.hide` does",
+        };
+        return Some(format!("{} is hidden by the sandbox. {fix}.", shown(mask)));
+    }
+    let is_lock_of = |mask: &Path| {
+        path.with_extension("") == mask && path.extension().is_some_and(|end| end == "lock")
+    };
+    if let Some(mask) = layout
+        .protected
+        .iter()
+        .find(|mask| path.starts_with(mask) || is_lock_of(mask))
+    {
+        let is_git = mask.iter().any(|part| part == ".git");
+        let why = if is_git {
+            ", since git's config and hooks can run programs outside the sandbox"
+        } else {
+            ""
+        };
+        return Some(format!(
+            "{} is protected{why}. See `sandbox.protect`, where \"!name\" takes back a built-in.",
+            shown(mask)
+        ));
+    }
+    let grant = layout.grant_of(path)?;
+    if !symptom.is_of_write() || grant.access != Access::Write || grant.path == path {
+        return None;
+    }
+    let held = layout.masks().find(|mask| mask.starts_with(path))?;
+    Some(format!(
+        "{} cannot be moved or removed while it holds {} (`sandbox.hide`, `sandbox.protect`).",
+        shown(path),
+        shown(held)
+    ))
+}
+
+fn on_outside(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<String> {
+    let layout = fence.layout();
+    let has_namespaces = fence.level() == Level::Namespaces;
+    let is_cells_own = path.starts_with("/dev") || (has_namespaces && path.starts_with("/proc"));
+    let is_reachable = layout.is_granted(path)
+        || layout.holds_grant(path)
+        || layout.links.iter().any(|(link, _)| path.starts_with(link))
+        || (is_cells_own && !symptom.is_of_write());
+    if is_reachable {
+        return None;
+    }
+    let keys = if symptom.is_of_write() {
+        "`sandbox.write`"
+    } else {
+        "`sandbox.read` or `sandbox.write`"
+    };
+    Some(match has_namespaces && path.starts_with("/tmp") {
+        true => format!(
+            "Commands have a /tmp of their own. If {} is in the host's, {keys} grants it.",
+            quote(path)
+        ),
+        false => format!(
+            "{} is outside the sandbox's grants; {keys} grants it.",
+            quote(path)
+        ),
+    })
+}
+
+fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> Option<String> {
+    let is_read_grant = |path: &&PathBuf| {
+        fence
+            .layout()
+            .grant_of(path)
+            .is_some_and(|grant| grant.access == Access::Read)
+    };
+    if let Some(path) = paths
+        .iter()
+        .filter(|path| !path.starts_with(directory))
+        .find(is_read_grant)
+    {
+        return Some(format!(
+            "{} is read-only in the sandbox; `sandbox.write` grants more.",
+            quote(path)
+        ));
+    }
+    if !fence.profile.workspace_writable {
+        return Some(
+            "The workspace is read-only for this command: `sandbox.read_only` is set, or the workspace \
+             defaulted to / or a home folder (MCP_SHELL_WORKSPACE names one)."
+                .into(),
+        );
+    }
+    match fence.level() {
+        Level::Landlock => Some(format!(
+            "Without user namespaces, no file can be made or removed in a folder that holds a hidden or \
+             protected one, such as the top of the workspace or .git. {NAMESPACE_ADVICE}; \
+             `sandbox.mode = \"outer\"` drops those masks."
+        )),
+        Level::Namespaces => Some(
+            "Commands can write only the workspace and /tmp; `sandbox.write` grants more.".into(),
+        ),
+        Level::Outer | Level::Off => None,
+    }
+}

@@ -1,0 +1,187 @@
+//! Finds programs, and what an installed program needs to read in order to run.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::Host;
+use super::system::is_system_path;
+use crate::config::DEFAULT_PATH;
+use crate::model::paths::is_under_any;
+use crate::policy::{Facts, Installation};
+use crate::sys::{fs, user};
+
+/// A script's interpreter may be a script too.
+const MAX_INTERPRETERS: usize = 4;
+
+/// A folder that holds one of these is an installation and nothing else, so all of it may be read.
+const INSTALLATION_MARKS: [&str; 5] = ["shims", "go.env", "pyvenv.cfg", "conda-meta", "Cellar"];
+/// Of any other folder with a `bin`, only these. Credentials live beside them, as in `~/.cargo`.
+const INSTALLATION_PARTS: [&str; 6] = ["bin", "lib", "lib64", "libexec", "include", "share"];
+/// How version managers are told which version to run.
+const VERSION_VARIABLES: [&str; 5] = [
+    "RUSTUP_TOOLCHAIN",
+    "PYENV_VERSION",
+    "RBENV_VERSION",
+    "ASDF_DATA_DIR",
+    "HOME",
+];
+/// Where installers put programs that a desktop client's PATH does not reach.
+const USUAL_FOLDERS: [&str; 7] = [
+    "~/.cargo/bin",
+    "~/.local/bin",
+    "~/.pyenv/shims",
+    "~/.asdf/shims",
+    "~/.volta/bin",
+    "~/go/bin",
+    "/usr/local/go/bin",
+];
+
+pub fn server_path() -> Vec<PathBuf> {
+    let listed = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.join(":").into());
+    std::env::split_paths(&listed)
+        .filter(|folder| folder.is_absolute())
+        .collect()
+}
+
+pub fn locate_tool(program: &str) -> Option<(PathBuf, Installation)> {
+    let mut installation = Installation::default();
+    let path = locate(&mut installation, program)?;
+    add_program(&mut installation, &path);
+    Some((path, installation))
+}
+
+pub fn add_toolchains(installation: &mut Installation, names: &[String], writable: &[PathBuf]) {
+    if names.is_empty() {
+        return;
+    }
+    let mut folders = server_path();
+    folders.extend(USUAL_FOLDERS.map(|folder| user::absolute("/".as_ref(), folder.as_ref())));
+    folders.retain(|folder| !is_under_any(folder, writable));
+    for program in names
+        .iter()
+        .filter_map(|name| Host.find_program(name, &folders))
+    {
+        add_to_path(installation, &program);
+        add_program(installation, &program);
+    }
+}
+
+/// A name is looked for on the server's PATH, and its folder then joins the commands' PATH.
+fn locate(installation: &mut Installation, program: &str) -> Option<PathBuf> {
+    if program.contains('/') {
+        return Some(PathBuf::from(program)).filter(|path| path.exists());
+    }
+    let path = Host.find_program(program, &server_path())?;
+    add_to_path(installation, &path);
+    Some(path)
+}
+
+fn add_to_path(installation: &mut Installation, program: &Path) {
+    let folder = program.parent().unwrap_or(program).to_path_buf();
+    let is_default = DEFAULT_PATH
+        .iter()
+        .any(|default| folder == Path::new(default));
+    if !is_default && !installation.path.contains(&folder) {
+        installation.path.push(folder);
+    }
+}
+
+/// Follows the program's links and its `#!` line.
+fn add_program(installation: &mut Installation, program: &Path) {
+    let mut program = program.to_path_buf();
+    for _ in 0..=MAX_INTERPRETERS {
+        if !fs::is_executable(&program) {
+            return;
+        }
+        let trace = fs::trace(&program);
+        let outside_system: Vec<_> = trace
+            .places()
+            .filter(|place| !is_system_path(place))
+            .collect();
+        if !outside_system.is_empty() {
+            installation.read.push(program);
+        }
+        for place in outside_system {
+            add_prefix_of(installation, place);
+        }
+        match interpreter(&trace.real).and_then(|name| locate(installation, &name)) {
+            Some(next) => program = next,
+            None => return,
+        }
+    }
+}
+
+/// Adds the installation around a program that lies in a `bin` folder.
+fn add_prefix_of(installation: &mut Installation, program: &Path) {
+    let is_bin = |folder: &&Path| {
+        ["bin", "sbin", "shims"]
+            .iter()
+            .any(|name| folder.ends_with(name))
+    };
+    let Some(folder) = program.parent().filter(is_bin) else {
+        return;
+    };
+    let Some(prefix) = folder.parent() else {
+        return;
+    };
+    if installation.read.iter().any(|known| known == folder) {
+        return;
+    }
+    installation.read.push(folder.into());
+
+    let home = user::home().unwrap_or_default();
+    let is_shared = home.starts_with(prefix) || prefix == home.join(".local");
+    let has = |name: &str| prefix.join(name).exists();
+    if !is_shared && INSTALLATION_MARKS.into_iter().any(has) {
+        installation.read.push(prefix.into());
+    } else {
+        let parts = INSTALLATION_PARTS
+            .into_iter()
+            .filter(|part| has(part) && !(is_shared && *part == "share"));
+        installation
+            .read
+            .extend(parts.map(|part| prefix.join(part)));
+    }
+    add_version_manager(installation, folder, &home);
+}
+
+/// What rustup, or a manager with shims, reads to choose a version.
+fn add_version_manager(installation: &mut Installation, folder: &Path, home: &Path) {
+    let is_rustup = folder.join("rustup").exists();
+    let is_shims = folder.ends_with("shims");
+    if is_rustup {
+        let rustup_home =
+            std::env::var_os("RUSTUP_HOME").map_or_else(|| home.join(".rustup"), PathBuf::from);
+        installation
+            .env
+            .push(("RUSTUP_HOME".into(), rustup_home.clone().into()));
+        installation.read.push(rustup_home);
+    }
+    if is_shims {
+        installation.read.push(home.join(".tool-versions"));
+    }
+    if is_rustup || is_shims {
+        let set = VERSION_VARIABLES
+            .iter()
+            .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
+        installation.env.extend(set);
+    }
+}
+
+/// The program that a script's `#!` line names, looking through `env`.
+fn interpreter(script: &Path) -> Option<String> {
+    let mut start = [0; 256];
+    let length = std::fs::File::open(script).ok()?.read(&mut start).ok()?;
+    let line = start[..length]
+        .strip_prefix(b"#!")?
+        .split(|byte| *byte == b'\n')
+        .next()?;
+    let mut words = str::from_utf8(line).ok()?.split_whitespace();
+    match words.next()? {
+        env if env.ends_with("/env") => {
+            words.find(|word| !word.starts_with('-') && !word.contains('='))
+        }
+        program => Some(program),
+    }
+    .map(String::from)
+}

@@ -1,0 +1,21 @@
+//! Plain data that every other module shares. Nothing here touches the operating system.
+
+mod capture;
+mod masker;
+mod network;
+pub mod paths;
+mod pattern;
+pub mod plan;
+mod profile;
+pub mod redact;
+mod status;
+pub mod text;
+
+pub use capture::Capture;
+pub use masker::Masker;
+pub use network::NetworkGrant;
+pub use pattern::{
+    PathPatternError, Pattern, PatternError, check_path_pattern, is_glob, is_outside,
+};
+pub use profile::{DEFAULT_PROCESSES, Level, Mode, Profile, Resources};
+pub use status::{Failure, Outcome, Status};

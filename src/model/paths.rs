@@ -1,0 +1,72 @@
+//! Path arithmetic that does not look at the disk.
+
+use std::path::{Component, Path, PathBuf};
+
+/// Removes `.` and `..`.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(clean.pop()),
+            Component::CurDir => {}
+            other => clean.push(other),
+        }
+    }
+    clean
+}
+
+pub fn is_under_any(path: &Path, roots: &[PathBuf]) -> bool {
+    roots.iter().any(|root| path.starts_with(root))
+}
+
+/// Where a path leads, and the symbolic links on the way. `sys::fs::trace` makes one.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    /// Free of links. Parts that do not exist yet are kept as written.
+    pub real: PathBuf,
+    /// Each link's own place, and its text.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    pub exists: bool,
+}
+
+impl Trace {
+    /// A link that lies in one of the `writable` folders and leads out of it. A command may have
+    /// planted it.
+    pub fn link_leaving(&self, writable: &[PathBuf]) -> Option<&PathBuf> {
+        let leaves = |link: &Path, root| link.starts_with(root) && !self.real.starts_with(root);
+        self.link_places()
+            .find(|link| writable.iter().any(|root| leaves(link, root)))
+    }
+
+    pub fn link_places(&self) -> impl Iterator<Item = &PathBuf> {
+        self.links.iter().map(|(place, _)| place)
+    }
+
+    /// Every name whose replacement would change what the path means.
+    pub fn places(&self) -> impl Iterator<Item = &PathBuf> {
+        self.link_places().chain([&self.real])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dots_are_removed_and_never_climb_above_the_root() {
+        assert_eq!(normalize("/a/./b/../c".as_ref()), Path::new("/a/c"));
+        assert_eq!(normalize("/../../a".as_ref()), Path::new("/a"));
+    }
+
+    #[test]
+    fn only_a_link_that_leads_out_of_a_writable_folder_is_suspect() {
+        let to = |real: &str| Trace {
+            real: real.into(),
+            links: vec![("/work/link".into(), real.into())],
+            exists: true,
+        };
+        assert!(to("/secret").link_leaving(&["/work".into()]).is_some());
+        assert!(to("/work/data").link_leaving(&["/work".into()]).is_none());
+        assert!(to("/secret").link_leaving(&["/other".into()]).is_none());
+    }
+}

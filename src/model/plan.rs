@@ -1,0 +1,275 @@
+//! What a call asks for. Every kind of tool lowers to this.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::paths::normalize;
+
+pub const MAX_STAGES: usize = 64;
+pub const NULL_DEVICE: &str = "/dev/null";
+/// The kernel's usual bound on all of a command's arguments.
+pub const MAX_ARGV_BYTES: usize = 2 << 20;
+
+/// What one word takes of `MAX_ARGV_BYTES`: its text, its terminator and a pointer to it.
+pub fn argument_size(word: &str) -> usize {
+    word.len() + 1 + 8
+}
+
+/// A call with no shell syntax left in it.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Where the call starts. Redirections stay below it.
+    pub directory: PathBuf,
+    pub steps: Vec<Step>,
+    /// For the first stage.
+    pub stdin: Option<Bytes>,
+    pub timeout: Option<Duration>,
+    pub background: bool,
+    pub keep_stdin: bool,
+}
+
+/// One pipeline. With no stages it is a `cd`, which ends the call if its folder cannot be entered.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub when: When,
+    pub directory: PathBuf,
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    Always,
+    AfterSuccess,
+    AfterFailure,
+}
+
+/// One command of a pipeline.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stage {
+    pub argv: Vec<String>,
+    /// From `NAME=value` before the program.
+    pub env: Vec<(String, String)>,
+    /// Applied in order, as a shell does.
+    pub redirects: Vec<Redirect>,
+    /// Each glob in `argv`, and what it matched when the call was judged.
+    pub globs: Vec<(String, Vec<String>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    /// In the order of every `[T; 2]` that has one item for each stream.
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Stdout => Self::Stderr,
+            Self::Stderr => Self::Stdout,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Redirect {
+    Input(String),
+    /// A here-document.
+    Text(String),
+    Output {
+        stream: Stream,
+        path: String,
+        append: bool,
+    },
+    /// Sends this stream to wherever the other one goes.
+    Join(Stream),
+}
+
+impl Redirect {
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Input(path) | Self::Output { path, .. } => Some(path),
+            Self::Text(_) | Self::Join(_) => None,
+        }
+    }
+
+    pub fn operator(&self) -> &'static str {
+        match self {
+            Self::Input(_) => "<",
+            Self::Text(_) => "<<",
+            Self::Output {
+                stream: Stream::Stdout,
+                append: false,
+                ..
+            } => ">",
+            Self::Output {
+                stream: Stream::Stdout,
+                append: true,
+                ..
+            } => ">>",
+            Self::Output {
+                stream: Stream::Stderr,
+                append: false,
+                ..
+            } => "2>",
+            Self::Output {
+                stream: Stream::Stderr,
+                append: true,
+                ..
+            } => "2>>",
+            Self::Join(Stream::Stdout) => ">&2",
+            Self::Join(Stream::Stderr) => "2>&1",
+        }
+    }
+}
+
+impl Step {
+    /// The folder that a redirection must stay below, and its path from there. `None` if it
+    /// plainly leaves.
+    pub fn contain(&self, call_directory: &Path, target: &str) -> Option<(PathBuf, PathBuf)> {
+        let full = self.directory.join(target);
+        let contained_in = |base: &Path| {
+            let rest = full.strip_prefix(base).ok()?;
+            let stays_inside = normalize(&full).starts_with(normalize(base));
+            stays_inside.then(|| (base.into(), rest.into()))
+        };
+        contained_in(call_directory).or_else(|| contained_in(&self.directory))
+    }
+}
+
+impl Plan {
+    pub fn single(argv: Vec<String>, directory: PathBuf) -> Self {
+        let stages = vec![Stage {
+            argv,
+            ..Stage::default()
+        }];
+        let steps = vec![Step {
+            when: When::Always,
+            directory: directory.clone(),
+            stages,
+        }];
+        Self {
+            directory,
+            steps,
+            ..Self::default()
+        }
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.steps.iter().flat_map(|step| &step.stages)
+    }
+
+    /// Each stage, with the folder that it runs in.
+    pub fn commands(&self) -> impl Iterator<Item = (&Stage, &Path)> {
+        self.steps
+            .iter()
+            .flat_map(|step| step.stages.iter().map(|stage| (stage, &*step.directory)))
+    }
+
+    /// The whole call as one list of words, operators included. A here-document's text is left out.
+    pub fn words(&self) -> Vec<String> {
+        self.render(str::to_owned, |text| format!("({} bytes)", text.len()))
+    }
+
+    /// Like `words`, with `word` applied to all but the operators, and `text` to here-documents.
+    pub fn render(
+        &self,
+        word: impl Fn(&str) -> String,
+        text: impl Fn(&str) -> String,
+    ) -> Vec<String> {
+        let mut words: Vec<String> = Vec::new();
+        for step in &self.steps {
+            let joint = match step.when {
+                When::Always => ";",
+                When::AfterSuccess => "&&",
+                When::AfterFailure => "||",
+            };
+            if !words.is_empty() {
+                words.push(joint.into());
+            }
+            if step.stages.is_empty() {
+                words.extend(["cd".into(), word(&step.directory.to_string_lossy())]);
+            }
+            for (index, stage) in step.stages.iter().enumerate() {
+                if index > 0 {
+                    words.push("|".into());
+                }
+                words.extend(
+                    stage
+                        .env
+                        .iter()
+                        .map(|(name, value)| format!("{name}={}", word(value))),
+                );
+                words.extend(stage.argv.iter().map(|each| word(each)));
+                for redirect in &stage.redirects {
+                    words.push(redirect.operator().into());
+                    words.extend(match redirect {
+                        Redirect::Text(input) => Some(text(input)),
+                        other => other.path().map(&word),
+                    });
+                }
+            }
+        }
+        words
+    }
+
+    /// Roughly the memory that this plan holds while it waits.
+    pub fn weight(&self) -> usize {
+        let texts =
+            self.stages()
+                .flat_map(|stage| &stage.redirects)
+                .map(|redirect| match redirect {
+                    Redirect::Text(text) => text.len(),
+                    _ => 0,
+                });
+        self.stdin.as_ref().map_or(0, Bytes::len) + texts.sum::<usize>() + self.argv_bytes()
+    }
+
+    pub fn argv_bytes(&self) -> usize {
+        self.stages()
+            .flat_map(|stage| &stage.argv)
+            .map(String::len)
+            .sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirection_may_climb_from_a_cd_but_not_out_of_the_call() {
+        let step = Step {
+            when: When::Always,
+            directory: "/work/sub".into(),
+            stages: Vec::new(),
+        };
+        let contain = |target| step.contain("/work".as_ref(), target);
+        assert_eq!(
+            contain("../out"),
+            Some(("/work".into(), "sub/../out".into()))
+        );
+        assert_eq!(contain("../../out"), None);
+        assert_eq!(contain("/etc/passwd"), None);
+    }
+
+    #[test]
+    fn the_words_of_a_call_leave_a_here_document_out() {
+        let mut plan = Plan::single(vec!["cat".into()], "/".into());
+        plan.steps[0].stages[0]
+            .redirects
+            .push(Redirect::Text("secret".into()));
+        assert_eq!(plan.words(), ["cat", "<<", "(6 bytes)"]);
+    }
+}

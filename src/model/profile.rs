@@ -1,0 +1,104 @@
+//! What a command may touch, as plain data.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::NetworkGrant;
+
+/// The limit on processes where the policy sets none and the sandbox's can be counted alone.
+pub const DEFAULT_PROCESSES: u64 = 2048;
+
+// The order is from the strictest to the loosest.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Never less than the policy says.
+    #[default]
+    Enforce,
+    /// On a host without user namespaces, keep only the fence around the workspace.
+    Outer,
+    /// No sandbox. Rules, guards, limits and the clean environment still apply.
+    Off,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Profile {
+    pub mode: Mode,
+    pub workspace: PathBuf,
+    pub workspace_writable: bool,
+    pub read: Vec<PathBuf>,
+    /// PATH folders and installations. The owner did not write these, so one that cannot be
+    /// granted safely is left out.
+    pub implied_read: Vec<PathBuf>,
+    /// One that ends in `/` is made if it is missing.
+    pub write: Vec<PathBuf>,
+    /// Patterns, on top of the built-in ones.
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
+    pub hidden_paths: Vec<PathBuf>,
+    pub protected_paths: Vec<PathBuf>,
+    /// What any command of this policy may write. A link in there may have been planted.
+    #[serde(skip)]
+    pub writable_by_any: Vec<PathBuf>,
+    pub network: Vec<NetworkGrant>,
+    pub listen: Vec<u16>,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resources {
+    pub memory: Option<u64>,
+    pub processes: Option<u64>,
+}
+
+/// The form of the fence that is in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// Namespaces, a mount view, Landlock and seccomp.
+    Namespaces,
+    /// Landlock and seccomp alone, with the stricter rules that this needs.
+    Landlock,
+    /// Landlock and seccomp around the workspace, with nothing hidden or protected inside it.
+    Outer,
+    Off,
+}
+
+impl Level {
+    /// Whether `hide` and `protect` hold inside the workspace.
+    pub fn masks_workspace(self) -> bool {
+        matches!(self, Self::Namespaces | Self::Landlock)
+    }
+
+    pub fn is_landlock_only(self) -> bool {
+        matches!(self, Self::Landlock | Self::Outer)
+    }
+}
+
+impl Profile {
+    pub fn has_host_network(&self) -> bool {
+        self.network.contains(&NetworkGrant::Host)
+    }
+
+    /// The folders that a command with this profile may write, as the owner named them.
+    pub fn write_roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.write
+            .iter()
+            .chain(self.workspace_writable.then_some(&self.workspace))
+    }
+}

@@ -1,0 +1,287 @@
+//! The verdict on one program with its arguments.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::rules::{RuleId, Rules};
+use super::{ApprovalScope, Context, Snapshot, guards};
+use crate::config::Decision;
+use crate::model::paths::{is_under_any, normalize};
+
+/// These hold many programs in one file, and run the one whose name they are called by.
+const MULTI_CALL_BINARIES: [&str; 2] = ["busybox", "toybox"];
+
+#[derive(Debug)]
+pub struct CommandVerdict {
+    pub decision: Decision,
+    /// The file to run. `None` if it is not on the PATH.
+    pub program: Option<PathBuf>,
+    pub context: Arc<Context>,
+    pub(super) matching: RuleIds,
+    /// The matching rules whose grants apply.
+    pub(super) granting: RuleIds,
+    /// The program as the client wrote it.
+    pub(super) word: String,
+    pub(super) reason: Reason,
+}
+
+/// Some rules of each version of the policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RuleIds {
+    pub(super) accepted: Vec<RuleId>,
+    pub(super) unaccepted: Vec<RuleId>,
+}
+
+#[derive(Debug)]
+pub(super) enum Reason {
+    Rule(RuleId),
+    Pattern(String),
+    NoMatch,
+    Guard(String),
+    WritableProgram(PathBuf),
+    UnacceptedVersion,
+}
+
+/// The file that a command's first word stands for, and the names that a policy may know it by.
+#[derive(Default)]
+struct Program {
+    path: Option<PathBuf>,
+    real: Option<PathBuf>,
+    /// A rule for one of these is surely about this program.
+    sure_names: Vec<String>,
+    /// A rule for one of these may be, which is enough to restrict it.
+    possible_names: Vec<String>,
+    /// Its own name, and that of the file behind it.
+    file_names: Vec<String>,
+}
+
+/// What the rules of one version say.
+struct Matches {
+    decision: Decision,
+    reason: Reason,
+    all: Vec<RuleId>,
+    granting: Vec<RuleId>,
+    lifts_guards: bool,
+}
+
+impl Rules {
+    fn matching_any(&self, names: &[String], words: &[String]) -> Vec<RuleId> {
+        let mut ids: Vec<_> = names
+            .iter()
+            .flat_map(|name| self.matching(name, words))
+            .collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    fn decide(&self, program: &Program, words: &[String]) -> Matches {
+        let decision_of = |id: &RuleId| self.all()[*id].decision;
+        let mut all = self.matching_any(&program.sure_names, words);
+        let mut granting = all.clone();
+        granting.retain(|id| decision_of(id) != Decision::Deny);
+        for id in self.matching_any(&program.possible_names, words) {
+            if decision_of(&id) != Decision::Allow && !all.contains(&id) {
+                all.push(id);
+            }
+        }
+
+        let strictest = all.iter().copied().rev().max_by_key(decision_of);
+        let pattern = || {
+            program
+                .sure_names
+                .iter()
+                .find_map(|name| self.matching_pattern(name))
+        };
+        // An ask rule for a possible name restricts what is allowed, and allows nothing itself.
+        let counts = |id: &RuleId| {
+            decision_of(id) == Decision::Deny || !granting.is_empty() || pattern().is_some()
+        };
+        let (decision, reason) = match strictest.filter(counts) {
+            Some(id) => (decision_of(&id), Reason::Rule(id)),
+            None => match pattern() {
+                Some(pattern) => (Decision::Allow, Reason::Pattern(pattern.as_str().into())),
+                None => (Decision::Deny, Reason::NoMatch),
+            },
+        };
+        let lifts_guards = granting.iter().any(|id| self.all()[*id].runs_code);
+        Matches {
+            decision,
+            reason,
+            all,
+            granting,
+            lifts_guards,
+        }
+    }
+}
+
+pub(super) fn file_name(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+impl Snapshot {
+    /// Judges `argv`, which must not be empty, as run from `directory`.
+    pub fn judge_command(&self, argv: &[String], directory: &Path) -> CommandVerdict {
+        let word = &argv[0];
+        let words = &argv[1..];
+        let program = self.identify(word, words, directory);
+        let (mut matches, latest) = self.match_rules(&program, words);
+        if matches.decision != Decision::Deny
+            && !matches.lifts_guards
+            && let Some(reason) = self.objection(&program, words, &matches.granting)
+        {
+            matches.decision = Decision::Deny;
+            matches.reason = reason;
+        }
+        let granting = RuleIds {
+            accepted: matches.granting,
+            unaccepted: latest.granting,
+        };
+        CommandVerdict {
+            decision: matches.decision,
+            program: program.path,
+            context: self.context_for(&granting),
+            matching: RuleIds {
+                accepted: matches.all,
+                unaccepted: latest.all,
+            },
+            granting,
+            word: word.clone(),
+            reason: matches.reason,
+        }
+    }
+
+    /// The accepted version's matches, made as strict as the unaccepted one's; and the latter's.
+    fn match_rules(&self, program: &Program, words: &[String]) -> (Matches, UnacceptedMatches) {
+        let mut matches = self.accepted.rules.decide(program, words);
+        let Some(latest) = &self.unaccepted else {
+            return (matches, UnacceptedMatches::default());
+        };
+        let theirs = latest.rules.decide(program, words);
+        let their_decision = if self.is_workspace_withdrawn {
+            Decision::Deny
+        } else {
+            theirs.decision
+        };
+        matches.lifts_guards &= theirs.lifts_guards;
+        if their_decision > matches.decision {
+            matches.decision = their_decision;
+            matches.reason = Reason::UnacceptedVersion;
+        }
+        (
+            matches,
+            UnacceptedMatches {
+                all: theirs.all,
+                granting: theirs.granting,
+            },
+        )
+    }
+
+    fn identify(&self, word: &str, words: &[String], directory: &Path) -> Program {
+        let given_path = word.contains('/').then(|| normalize(&directory.join(word)));
+        let name = given_path.as_deref().map_or_else(|| word.into(), file_name);
+        let on_path = self.search_path(&name, words);
+        let path = given_path.clone().or_else(|| on_path.clone());
+        let real = path.as_ref().and_then(|path| self.facts.canonical(path));
+        let is_the_one_on_path = given_path.is_none()
+            || (real.is_some()
+                && on_path.as_ref().and_then(|path| self.facts.canonical(path)) == real);
+
+        let mut file_names = vec![name.clone()];
+        let real_name = real.as_deref().map(file_name);
+        file_names.extend(
+            real_name.filter(|real| *real != name && !MULTI_CALL_BINARIES.contains(&real.as_str())),
+        );
+
+        let mut sure_names = Vec::from_iter(is_the_one_on_path.then_some(name));
+        sure_names.extend(path.iter().map(|path| path.display().to_string()));
+
+        let grammars = self.accepted.rules.grammars();
+        let mut possible_names = file_names.clone();
+        possible_names.extend(
+            file_names
+                .iter()
+                .map(|name| grammars.family(name).to_owned()),
+        );
+        possible_names.extend(real.iter().map(|real| real.display().to_string()));
+        possible_names.retain(|name| !sure_names.contains(name));
+
+        // What runs is the file on the PATH, even when it was reached by another way.
+        let path = if is_the_one_on_path { on_path } else { path };
+        Program {
+            path,
+            real,
+            sure_names,
+            possible_names,
+            file_names,
+        }
+    }
+
+    /// A rule may add to PATH, so the rules for the bare name come before the search.
+    fn search_path(&self, name: &str, words: &[String]) -> Option<PathBuf> {
+        let bare = Program {
+            sure_names: vec![name.into()],
+            ..Program::default()
+        };
+        let (matches, latest) = self.match_rules(&bare, words);
+        let context = self.context_for(&RuleIds {
+            accepted: matches.granting,
+            unaccepted: latest.granting,
+        });
+        self.facts.find_program(name, &context.path)
+    }
+
+    /// What stands against a command that the rules let through.
+    fn objection(
+        &self,
+        program: &Program,
+        words: &[String],
+        granting: &[RuleId],
+    ) -> Option<Reason> {
+        if let Some(why) = program
+            .file_names
+            .iter()
+            .find_map(|name| guards::objection(name, words))
+        {
+            return Some(Reason::Guard(why));
+        }
+        let path = program.path.as_ref()?;
+        let mut named = granting
+            .iter()
+            .flat_map(|id| self.rules()[*id].command[0].as_slice());
+        let is_suspect = self.is_rewritable(path, program.real.as_deref())
+            && !named.any(|named| Path::new(named) == path);
+        is_suspect.then(|| Reason::WritableProgram(path.clone()))
+    }
+
+    /// A program in a writable folder may be the client's own work, whatever its name.
+    fn is_rewritable(&self, path: &Path, real: Option<&Path>) -> bool {
+        let is_writable = |path: &Path| is_under_any(path, &self.writable);
+        let is_link_in_writable_folder = || {
+            let folder = path
+                .parent()
+                .and_then(|folder| self.facts.canonical(folder));
+            folder.is_some_and(|folder| is_writable(&folder))
+        };
+        is_writable(path)
+            || real.is_some_and(|real| {
+                is_writable(real) || (real != path && is_link_in_writable_folder())
+            })
+    }
+
+    pub(super) fn approval_scope(&self, verdict: &CommandVerdict) -> ApprovalScope {
+        ApprovalScope::Command {
+            asking: self.filter_rules(&verdict.matching, |rule| rule.decision == Decision::Ask),
+            granting: self.rules_with_settings(&verdict.granting),
+        }
+    }
+}
+
+#[derive(Default)]
+struct UnacceptedMatches {
+    all: Vec<RuleId>,
+    granting: Vec<RuleId>,
+}

@@ -1,0 +1,57 @@
+//! What the policy needs to know of the machine.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::model::paths::Trace;
+
+/// What installed programs need in order to run.
+#[derive(Debug, Default)]
+pub struct Installation {
+    /// For the front of PATH.
+    pub path: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    pub env: Vec<(OsString, OsString)>,
+}
+
+/// `host::Host` answers from the real machine. No answer changes anything.
+pub trait Facts: std::fmt::Debug + Send + Sync {
+    fn trace(&self, path: &Path) -> Trace;
+
+    fn is_executable(&self, path: &Path) -> bool;
+
+    fn is_folder(&self, path: &Path) -> bool;
+
+    fn is_root_or_home(&self, folder: &Path) -> bool;
+
+    /// One of the server's own variables.
+    fn variable(&self, name: &str) -> Option<OsString>;
+
+    fn server_path(&self) -> Vec<PathBuf>;
+
+    /// Finds a template tool's program, by its path or on the server's PATH.
+    fn locate_tool(&self, program: &str) -> Option<(PathBuf, Installation)>;
+
+    /// Adds the programs with these names. One in a `writable` folder may have been planted, and
+    /// is passed over.
+    fn add_toolchains(
+        &self,
+        installation: &mut Installation,
+        names: &[String],
+        writable: &[PathBuf],
+    );
+
+    /// Variables that give git the name and address that it would use in `workspace`.
+    fn git_identity(&self, workspace: &Path) -> Vec<(OsString, OsString)>;
+
+    /// `path` without links, if it exists.
+    fn canonical(&self, path: &Path) -> Option<PathBuf> {
+        let trace = self.trace(path);
+        trace.exists.then_some(trace.real)
+    }
+
+    fn find_program(&self, name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+        let mut candidates = folders.iter().map(|folder| folder.join(name));
+        candidates.find(|path| self.is_executable(path))
+    }
+}

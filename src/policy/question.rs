@@ -1,0 +1,150 @@
+//! A call that runs only if a person agrees, and what that person is shown.
+
+use indexmap::IndexSet;
+
+use super::command::RuleIds;
+use super::settings::Extras;
+use super::{Permit, Refusal};
+use crate::model::plan::Plan;
+use crate::model::text;
+
+/// Nobody can check more than this in a dialog, and a shortened command would hide its end.
+const MAX_TEXT_BYTES: usize = 16 << 10;
+
+#[derive(Debug)]
+pub struct Question {
+    pub text: String,
+    /// Why the policy asks.
+    pub reasons: String,
+    scopes: Vec<ApprovalScope>,
+    permit: Permit,
+}
+
+/// Equal for two commands that one snapshot asks about by the same rules, with the same grants.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ApprovalScope {
+    Command { asking: RuleIds, granting: RuleIds },
+    Tool(String),
+}
+
+impl Question {
+    /// `asking` has each command that asks, with its reason.
+    pub(super) fn new(
+        permit: Permit,
+        asking: Vec<(ApprovalScope, String)>,
+        extras: &[Extras],
+    ) -> Result<Self, Refusal> {
+        let (scopes, reasons): (Vec<_>, Vec<_>) = asking.into_iter().unzip();
+        let text = compose(&permit.plan, &reasons, extras);
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(Refusal::TooLongToAsk);
+        }
+        Ok(Self {
+            text,
+            reasons: reasons.join(" "),
+            scopes,
+            permit,
+        })
+    }
+
+    /// Differs between any two calls that would not do the same thing.
+    pub fn fingerprint(&self) -> String {
+        text::sha256(format!(
+            "{:?} {:?}",
+            self.permit.plan, self.permit.executables
+        ))
+    }
+
+    /// One for each command that asks.
+    pub fn scopes(&self) -> &[ApprovalScope] {
+        &self.scopes
+    }
+
+    pub fn deciding_rule(&self) -> &str {
+        self.permit.deciding_rule()
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.permit.plan
+    }
+
+    pub fn approve(self) -> Permit {
+        self.permit
+    }
+}
+
+fn compose(plan: &Plan, reasons: &[String], extras: &[Extras]) -> String {
+    let mut lines = vec![
+        "Run this command?".into(),
+        String::new(),
+        format!("Command: {}", show_plan(plan)),
+        format!("Folder: {}", plan.directory.display()),
+    ];
+    lines.extend(reasons.iter().map(|reason| format!("Why: {reason}")));
+    let grants: IndexSet<_> = extras.iter().flat_map(extra_grants).collect();
+    let grants = if grants.is_empty() {
+        "none".into()
+    } else {
+        text::list(grants)
+    };
+    lines.push(format!("Extra grants: {grants}"));
+    if let Some(stdin) = &plan.stdin {
+        lines.push(format!(
+            "Input: {}",
+            show_input(&String::from_utf8_lossy(stdin))
+        ));
+    }
+    if plan.keep_stdin {
+        lines.push("Input: stays open, so the client can send more".into());
+    }
+    if plan.background {
+        lines.push("It keeps running in the background.".into());
+    }
+    let lines: Vec<_> = lines.iter().map(|line| text::visible(line)).collect();
+    lines.join("\n")
+}
+
+fn show_input(input: &str) -> String {
+    format!("{} bytes: {:?}", input.len(), text::clip(input, 1000))
+}
+
+/// Words are quoted and operators are not, so that neither can pass for the other.
+fn show_plan(plan: &Plan) -> String {
+    plan.render(
+        |word| text::show_argv(&[word.into()]),
+        |input| format!("({})", show_input(input)),
+    )
+    .join(" ")
+}
+
+fn extra_grants(extras: &Extras) -> Vec<String> {
+    let Extras { sandbox, env, .. } = extras;
+    let mut grants: Vec<_> = sandbox
+        .network
+        .iter()
+        .map(|grant| format!("network {grant}"))
+        .collect();
+    grants.extend(
+        sandbox
+            .listen
+            .iter()
+            .map(|port| format!("listen on {port}")),
+    );
+    grants.extend(
+        sandbox
+            .read
+            .iter()
+            .map(|path| format!("read {}", path.display())),
+    );
+    grants.extend(
+        sandbox
+            .write
+            .iter()
+            .map(|path| format!("write {}", path.display())),
+    );
+    let patterns = sandbox.hide.iter().chain(&sandbox.protect);
+    let taken_back = patterns.filter_map(|pattern| pattern.strip_prefix('!'));
+    grants.extend(taken_back.map(|pattern| format!("access to {pattern}")));
+    grants.extend(env.pass.iter().map(|name| format!("variable {name}")));
+    grants
+}

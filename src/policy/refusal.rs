@@ -1,0 +1,110 @@
+//! Why the policy lets nothing of a call start.
+
+use std::path::PathBuf;
+
+use super::judge::{MAX_PIPELINE, MAX_REDIRECTS};
+use crate::config::Decision;
+use crate::model::plan::MAX_STAGES;
+use crate::model::text::quote;
+use crate::model::{Failure, Outcome};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{explanation}")]
+    Command {
+        argv: Vec<String>,
+        rule: String,
+        explanation: String,
+    },
+    #[error("The tool `{name}` is denied ({origin}).")]
+    Tool {
+        name: String,
+        origin: String,
+        rule: String,
+    },
+    #[error(
+        "A call holds at most {MAX_STAGES} commands, and a pipeline {MAX_PIPELINE}. Split it up."
+    )]
+    TooManyCommands,
+    #[error(
+        "An argument must be under 128 KiB, and a call's arguments hold at most 2 MiB. \
+         Pass long text as `stdin`."
+    )]
+    ArgumentTooLong,
+    #[error("An argument cannot hold a NUL character. Pass such data as `stdin`.")]
+    NulInArgument,
+    #[error("A command takes at most {MAX_REDIRECTS} redirections.")]
+    TooManyRedirects,
+    #[error(
+        "Redirections stay under the call's directory, {}, and {} is outside it.",
+        quote(.directory),
+        quote(.target)
+    )]
+    RedirectOutside { directory: PathBuf, target: String },
+    #[error("A call cannot set {}. Leave it out.", quote(.0))]
+    VariableBarred(String),
+    #[error("{} is not in `env.pass`, so a call cannot set it. Leave it out.", quote(.0))]
+    VariableNotPassed(String),
+    #[error(
+        "{} failed to start: it is not on the commands' PATH ({path}). `env.extra_path` adds a \
+         folder, and `env.path` (MCP_SHELL_SAFE_PATH) replaces the list.{}",
+        quote(.program),
+        if *.has_redirects { " Nothing ran, and redirection targets are intact." } else { "" }
+    )]
+    ProgramMissing {
+        program: String,
+        path: String,
+        has_redirects: bool,
+        /// What the call would get if the program were there.
+        decision: Decision,
+    },
+    #[error("{} failed to start: there is no such program on the server's PATH.", quote(.0))]
+    ToolProgramMissing(String),
+    #[error("This call needs approval, and is too long for a person to check. Shorten it.")]
+    TooLongToAsk,
+}
+
+impl Refusal {
+    /// The rule that refused the call, in a few words.
+    pub fn rule(&self) -> Option<&str> {
+        match self {
+            Self::Command { rule, .. } | Self::Tool { rule, .. } => Some(rule),
+            _ => None,
+        }
+    }
+
+    /// The command that the policy refused.
+    pub fn argv(&self) -> &[String] {
+        match self {
+            Self::Command { argv, .. } => argv,
+            _ => &[],
+        }
+    }
+}
+
+impl Failure for Refusal {
+    fn outcome(&self) -> Outcome {
+        match self {
+            Self::ProgramMissing { .. } | Self::ToolProgramMissing(_) => Outcome::ProcessError,
+            _ => Outcome::Rejected,
+        }
+    }
+
+    fn summary(&self) -> String {
+        match self {
+            Self::Command { .. } => "Command not allowed.".into(),
+            Self::RedirectOutside { .. } => "A redirection leaves the call's directory.".into(),
+            Self::VariableBarred(_) | Self::VariableNotPassed(_) => {
+                "A variable cannot be set.".into()
+            }
+            Self::ProgramMissing { .. } => "The program is not on the commands' PATH.".into(),
+            Self::Tool { .. }
+            | Self::TooManyCommands
+            | Self::ArgumentTooLong
+            | Self::NulInArgument
+            | Self::TooManyRedirects
+            | Self::ToolProgramMissing(_)
+            | Self::TooLongToAsk => self.to_string(),
+        }
+    }
+}

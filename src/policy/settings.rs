@@ -1,0 +1,286 @@
+//! The settings that hold for one command: the top-level tables, with what its rules add.
+//!
+//! Every table is taken apart field by field, so that a new key does not compile until this file
+//! says how it adds up and how it narrows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, Sandbox, Tool};
+use crate::model::paths::is_under_any;
+use crate::model::{DEFAULT_PROCESSES, Mode, NetworkGrant, Resources};
+
+/// What one rule or tool adds to the top-level tables.
+#[derive(Clone, Copy)]
+pub struct Extras<'a> {
+    pub sandbox: &'a Sandbox,
+    pub env: &'a Env,
+    pub limits: &'a Limits,
+    is_preset: bool,
+}
+
+impl<'a> From<&'a Rule> for Extras<'a> {
+    fn from(rule: &'a Rule) -> Self {
+        Self {
+            sandbox: &rule.sandbox,
+            env: &rule.env,
+            limits: &rule.limits,
+            is_preset: rule.origin.is_preset(),
+        }
+    }
+}
+
+impl<'a> From<&'a Tool> for Extras<'a> {
+    fn from(tool: &'a Tool) -> Self {
+        Self {
+            sandbox: &tool.sandbox,
+            env: &tool.env,
+            limits: &tool.limits,
+            is_preset: false,
+        }
+    }
+}
+
+impl Extras<'_> {
+    /// Whether a command's `Settings` differ with these.
+    pub fn affect_settings(&self) -> bool {
+        *self.sandbox != Sandbox::default()
+            || *self.env != Env::default()
+            || self.limits.memory.is_some()
+            || self.limits.processes.is_some()
+    }
+}
+
+/// The smallest value that any of the extras gives.
+pub fn smallest<T: Ord>(extras: &[Extras], pick: impl Fn(&Limits) -> Option<T>) -> Option<T> {
+    extras.iter().filter_map(|extra| pick(extra.limits)).min()
+}
+
+#[derive(Debug, Default)]
+pub struct Settings {
+    pub mode: Mode,
+    pub read_only: bool,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
+    /// A tool's denied paths.
+    pub denied: Vec<PathBuf>,
+    pub network: BTreeSet<NetworkGrant>,
+    pub listen: BTreeSet<u16>,
+    pub pass: BTreeSet<String>,
+    pub set: BTreeMap<String, String>,
+    pub path: Vec<PathBuf>,
+    pub extra_path: Vec<PathBuf>,
+    pub toolchains: Vec<String>,
+    pub git_identity: bool,
+    pub resources: Resources,
+}
+
+impl Settings {
+    /// Where two of the extras set one value, the later wins.
+    pub fn new(config: &Config, extras: &[Extras]) -> Self {
+        let memory = smallest(extras, |limits| limits.memory).or(config.limits.memory);
+        let processes = smallest(extras, |limits| limits.processes).or(config.limits.processes);
+        let mut settings = Self {
+            mode: config.sandbox.mode.unwrap_or_default(),
+            read_only: is_read_only(config, extras),
+            hide: patterns(config, extras, |sandbox| &sandbox.hide),
+            protect: patterns(config, extras, |sandbox| &sandbox.protect),
+            path: DEFAULT_PATH.map(PathBuf::from).into(),
+            resources: Resources {
+                memory: memory.map(|size| size.0),
+                processes: processes.map(u64::from),
+            },
+            ..Self::default()
+        };
+        settings.add(&config.sandbox, &config.env);
+        for extra in extras {
+            settings.add(extra.sandbox, extra.env);
+        }
+        settings
+    }
+
+    pub fn of_tool(config: &Config, tool: &Tool) -> Self {
+        let mut settings = Self::new(config, &[tool.into()]);
+        let grants = if settings.read_only {
+            &mut settings.read
+        } else {
+            &mut settings.write
+        };
+        grants.extend_from_slice(&tool.paths.roots);
+        settings.denied = tool.paths.deny.clone();
+        settings
+    }
+
+    fn add(&mut self, sandbox: &Sandbox, env: &Env) {
+        // `new` has settled those that depend on all of the tables at once.
+        let Sandbox {
+            read,
+            write,
+            network,
+            listen,
+            mode: _,
+            read_only: _,
+            hide: _,
+            protect: _,
+        } = sandbox;
+        self.read.extend_from_slice(read);
+        self.write.extend_from_slice(write);
+        self.network.extend(network.iter().cloned());
+        self.listen.extend(listen.iter().map(|port| port.get()));
+
+        let Env {
+            pass,
+            set,
+            path,
+            extra_path,
+            toolchains,
+            git_identity,
+        } = env;
+        self.pass.extend(pass.iter().cloned());
+        self.set.extend(set.0.clone());
+        if let Some(path) = path {
+            self.path = path.clone();
+        }
+        self.extra_path.splice(..0, extra_path.iter().cloned());
+        self.toolchains.extend_from_slice(toolchains);
+        self.git_identity = git_identity.unwrap_or(self.git_identity);
+    }
+
+    /// Takes on every restriction of `other`, and none of its grants.
+    pub fn narrow_to(&mut self, other: Self) {
+        let Self {
+            mode,
+            read_only,
+            read,
+            write,
+            hide,
+            protect,
+            denied,
+            network,
+            listen,
+            pass,
+            set,
+            path,
+            extra_path,
+            toolchains,
+            git_identity,
+            resources: Resources { memory, processes },
+        } = other;
+        self.mode = self.mode.min(mode);
+        self.read_only |= read_only;
+        let no_longer_writable = self
+            .write
+            .extract_if(.., |path| !is_under_any(path, &write));
+        self.read.extend(no_longer_writable);
+        self.read
+            .retain(|path| is_under_any(path, &read) || is_under_any(path, &write));
+        self.hide = stricter_patterns(&self.hide, &hide);
+        self.protect = stricter_patterns(&self.protect, &protect);
+        self.denied.extend(denied);
+        if !network.contains(&NetworkGrant::Host) {
+            self.network.retain(|grant| network.contains(grant));
+        }
+        self.listen.retain(|port| listen.contains(port));
+
+        self.pass.retain(|name| pass.contains(name));
+        self.set.retain(|name, _| set.contains_key(name));
+        self.path.retain(|folder| path.contains(folder));
+        self.extra_path.retain(|folder| extra_path.contains(folder));
+        self.toolchains.retain(|name| toolchains.contains(name));
+        self.git_identity &= git_identity;
+
+        let ours = &mut self.resources;
+        ours.memory = ours.memory.into_iter().chain(memory).min();
+        let their_count = processes.unwrap_or(DEFAULT_PROCESSES);
+        if their_count < ours.processes.unwrap_or(DEFAULT_PROCESSES) {
+            ours.processes = Some(their_count);
+        }
+    }
+
+    pub fn reaches_network(&self) -> bool {
+        self.mode == Mode::Off || !self.network.is_empty()
+    }
+}
+
+/// A rule can undo a preset's `read_only`, which is how presets combine, but never the owner's.
+fn is_read_only(config: &Config, extras: &[Extras]) -> bool {
+    let is_undone = extras
+        .iter()
+        .any(|extra| extra.sandbox.read_only == Some(false));
+    let holds =
+        |extra: &Extras| extra.sandbox.read_only == Some(true) && !(extra.is_preset && is_undone);
+    config.sandbox.read_only == Some(true) || extras.iter().any(holds)
+}
+
+/// The top-level list, then those of the rules in an order that does not depend on how the rules
+/// are written.
+fn patterns(config: &Config, extras: &[Extras], pick: fn(&Sandbox) -> &Vec<String>) -> Vec<String> {
+    let of_rules: BTreeSet<_> = extras.iter().map(|extra| pick(extra.sandbox)).collect();
+    pick(&config.sandbox)
+        .iter()
+        .chain(of_rules.into_iter().flatten())
+        .cloned()
+        .collect()
+}
+
+/// A list that matches whatever either list does. The last matching line decides, so a `!` line
+/// may stay only where both lists have the same lines before it, or the same lines after it.
+fn stricter_patterns(ours: &[String], theirs: &[String]) -> Vec<String> {
+    let same = |(a, b): &(&String, &String)| a == b;
+    let start_length = ours.iter().zip(theirs).take_while(same).count();
+    let (start, ours) = ours.split_at(start_length);
+    let theirs = &theirs[start_length..];
+    let end_length = ours
+        .iter()
+        .rev()
+        .zip(theirs.iter().rev())
+        .take_while(same)
+        .count();
+    let (ours, end) = ours.split_at(ours.len() - end_length);
+    let theirs = &theirs[..theirs.len() - end_length];
+    let differing = ours
+        .iter()
+        .chain(theirs)
+        .filter(|line| !line.trim().starts_with('!'));
+    start.iter().chain(differing).chain(end).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stricter_patterns;
+
+    /// Whether the lines match `name`, where `*` matches every name.
+    fn matches(lines: &[String], name: &str) -> bool {
+        let last = lines
+            .iter()
+            .rfind(|line| ["*", name].contains(&line.trim_start_matches('!')));
+        last.is_some_and(|line| !line.starts_with('!'))
+    }
+
+    #[test]
+    fn narrowed_patterns_match_whatever_either_list_does() {
+        let lines = ["*", "a", "!a", "!*", "b"];
+        let list = |number: usize| -> Vec<String> {
+            let digits = [number % 6, number / 6 % 6, number / 36];
+            digits
+                .iter()
+                .filter_map(|digit| lines.get(*digit))
+                .map(|line| line.to_string())
+                .collect()
+        };
+        for ours in (0..216).map(list) {
+            assert_eq!(stricter_patterns(&ours, &ours), ours);
+            for theirs in (0..216).map(list) {
+                let narrowed = stricter_patterns(&ours, &theirs);
+                for name in ["a", "b"]
+                    .into_iter()
+                    .filter(|name| matches(&ours, name) || matches(&theirs, name))
+                {
+                    assert!(matches(&narrowed, name), "{name}: {ours:?} {theirs:?}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,431 @@
+//! Finds out which fence this host can give, and makes cells with it.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tokio::sync::{OnceCell, OwnedMutexGuard};
+
+use super::wire::{CellId, NetworkSetup, Setup};
+use super::{CellError, NAMESPACE_ADVICE, Nursery, ProcessLimit, SetupError, fence};
+use crate::model::{DEFAULT_PROCESSES, Level, Mode, NetworkGrant, Profile, Resources};
+use crate::proxy::{self, Proxy, RefusalObserver};
+use crate::sys::cgroup::{Cgroup, LimitEvents};
+use crate::sys::channel::AsyncChannel;
+use crate::sys::sync::{Lock, blocking};
+use crate::sys::{self, user};
+use crate::workspace::{Access, Grant, Layout, View};
+
+/// Shortages that pass, and say nothing about what the host allows.
+const PASSING_ERRORS: [i32; 5] = [
+    libc::EAGAIN,
+    libc::ENOMEM,
+    libc::EMFILE,
+    libc::ENFILE,
+    libc::EINTR,
+];
+
+/// The server's handle on a cell. An idle cell ends by itself when this is dropped.
+#[derive(Debug)]
+pub struct Cell {
+    pub channel: AsyncChannel,
+    pub loopback: Option<Arc<Loopback>>,
+    pub cgroup: Option<Cgroup>,
+    /// The cgroup's counts when the last command ended.
+    pub events: LimitEvents,
+    pub process_limit: ProcessLimit,
+    /// It is at work on a request, and may not notice that its socket has closed.
+    pub is_busy: bool,
+    id: CellId,
+    parent: Arc<CellParent>,
+}
+
+impl Cell {
+    /// Returns once the cell and everything that it started are gone.
+    pub async fn destroy(&mut self) {
+        self.is_busy = false;
+        self.parent.nursery.destroy(self.id).await;
+    }
+
+    async fn await_setup(&mut self) -> Result<(), CellError> {
+        Ok(self.channel.receive::<Result<(), SetupError>>().await??)
+    }
+}
+
+impl Drop for Cell {
+    fn drop(&mut self) {
+        if self.is_busy {
+            drop(self.parent.nursery.destroy(self.id));
+        }
+    }
+}
+
+/// A cell that still sees the host's files.
+pub struct UnfencedCell(Cell);
+
+/// A network namespace, and the proxy that serves it.
+#[derive(Debug)]
+pub struct Loopback {
+    namespace: OwnedFd,
+    pub proxy: Proxy,
+}
+
+type LoopbackSlot = Arc<tokio::sync::Mutex<Option<Arc<Loopback>>>>;
+
+/// How a new cell gets its network.
+enum Network {
+    Host,
+    Closed,
+    Join(Arc<Loopback>),
+    /// The slot stays locked until the namespace exists, so that two cells do not each make one.
+    Create(OwnedMutexGuard<Option<Arc<Loopback>>>),
+}
+
+/// A nursery, and what lives as long as it does.
+#[derive(Debug)]
+struct CellParent {
+    nursery: Nursery,
+    /// One for each list of grants, so that no command can borrow another's way out.
+    loopbacks: Mutex<HashMap<Vec<NetworkGrant>, LoopbackSlot>>,
+    cgroup: OnceLock<Option<Mutex<Cgroup>>>,
+}
+
+impl CellParent {
+    fn new(nursery: Nursery) -> Arc<Self> {
+        Arc::new(Self {
+            nursery,
+            loopbacks: Mutex::default(),
+            cgroup: OnceLock::new(),
+        })
+    }
+
+    /// The first call may be slow.
+    fn cgroup(&self) -> Option<&Mutex<Cgroup>> {
+        let create = || -> io::Result<_> {
+            let cgroup = Cgroup::create_root(self.nursery.pid())?;
+            cgroup
+                .folders()
+                .try_for_each(|folder| self.nursery.remove_at_exit(folder.clone()))?;
+            Ok(Mutex::new(cgroup))
+        };
+        let report = |error: &io::Error| {
+            tracing::debug!("limits go by rlimits, as there is no cgroup: {error}")
+        };
+        self.cgroup
+            .get_or_init(|| create().inspect_err(report).ok())
+            .as_ref()
+    }
+
+    async fn network(&self, level: Level, profile: &Profile) -> Result<Network, CellError> {
+        if level == Level::Off || profile.has_host_network() {
+            return Ok(Network::Host);
+        }
+        if level != Level::Namespaces {
+            let wants_none = profile.network.is_empty() && profile.listen.is_empty();
+            return if wants_none {
+                Ok(Network::Closed)
+            } else {
+                Err(CellError::NetworkNeedsNamespaces)
+            };
+        }
+        let slot = self
+            .loopbacks
+            .locked()
+            .entry(profile.network.clone())
+            .or_default()
+            .clone();
+        let slot = slot.lock_owned().await;
+        Ok(slot.clone().map_or(Network::Create(slot), Network::Join))
+    }
+
+    /// The limits for a cell, and how its processes are counted.
+    async fn limits(
+        self: &Arc<Self>,
+        level: Level,
+        wanted: Resources,
+    ) -> Result<(Resources, ProcessLimit), CellError> {
+        let with_default = Resources {
+            processes: wanted.processes.or(Some(DEFAULT_PROCESSES)),
+            ..wanted
+        };
+        let parent = self.clone();
+        if wanted != Resources::default() && blocking(move || parent.cgroup().is_some()).await {
+            return Ok((with_default, ProcessLimit::Cgroup));
+        }
+        if wanted.processes.is_some() && user::is_root() {
+            return Err(CellError::RootCannotBeLimited);
+        }
+        Ok(
+            if level == Level::Namespaces && fence::counts_processes_by_namespace() {
+                (with_default, ProcessLimit::OfSandbox)
+            } else if wanted.processes.is_some() {
+                (wanted, ProcessLimit::OfUser)
+            } else {
+                (wanted, ProcessLimit::None)
+            },
+        )
+    }
+}
+
+#[derive(Debug)]
+pub struct CellFactory {
+    pub landlock_abi: u32,
+    observer: RefusalObserver,
+    plain: Mutex<Option<Arc<CellParent>>>,
+    with_namespaces: Mutex<Option<Arc<CellParent>>>,
+    /// Whether this host has user namespaces. They are taken to work until it is known.
+    namespaces: OnceCell<Result<(), SetupError>>,
+    scratch: Mutex<Option<PathBuf>>,
+}
+
+impl CellFactory {
+    pub fn new(with_namespaces: Option<Nursery>, observer: RefusalObserver) -> Self {
+        Self {
+            landlock_abi: fence::landlock_abi(),
+            observer,
+            plain: Mutex::default(),
+            with_namespaces: with_namespaces.map(CellParent::new).into(),
+            namespaces: OnceCell::new(),
+            scratch: Mutex::default(),
+        }
+    }
+
+    pub fn namespace_fault(&self) -> Option<&SetupError> {
+        self.namespaces.get()?.as_ref().err()
+    }
+
+    pub fn level(&self, mode: Mode) -> Result<Level, CellError> {
+        match (mode, self.namespace_fault()) {
+            (Mode::Off, _) => Ok(Level::Off),
+            (_, None) => Ok(Level::Namespaces),
+            (_, Some(fault)) if self.landlock_abi == 0 => Err(CellError::NoFence(fault.clone())),
+            (Mode::Outer, _) => Ok(Level::Outer),
+            (Mode::Enforce, _) => Ok(Level::Landlock),
+        }
+    }
+
+    /// Tells whose fault a failed set-up is. Only the host's lowers the fence, never a layout's.
+    pub async fn diagnose(&self, level: Level, error: CellError) -> CellError {
+        if level != Level::Namespaces
+            || !matches!(error, CellError::Setup(SetupError::Failed { .. }))
+        {
+            return error;
+        }
+        let namespaces = self
+            .namespaces
+            .get_or_try_init(|| self.probe_namespaces())
+            .await;
+        if !matches!(namespaces, Ok(Ok(()))) {
+            // A nursery that has failed once answers every order with that failure.
+            self.with_namespaces.locked().take();
+        }
+        match namespaces {
+            Ok(Err(fault)) => CellError::NoNamespaces(fault.clone()),
+            Ok(Ok(())) | Err(_) => error,
+        }
+    }
+
+    /// Sets up a whole cell with a fixed layout, since hosts refuse namespaces at different steps.
+    /// The outer error means that nothing was learnt.
+    async fn probe_namespaces(&self) -> Result<Result<(), SetupError>, CellError> {
+        let grants = vec![Grant {
+            path: "/etc".into(),
+            access: Access::Read,
+            is_optional: true,
+        }];
+        let view = View::fixed(
+            Level::Namespaces,
+            Layout {
+                grants,
+                ..Layout::default()
+            },
+        );
+        let set_up = async {
+            self.fence(
+                self.fork(Level::Namespaces, &Profile::default()).await?,
+                &view,
+            )
+            .await
+        };
+        match set_up.await {
+            Ok(_cell) => Ok(Ok(())),
+            Err(CellError::Setup(fault @ SetupError::Failed { .. }))
+                if !fault
+                    .errno()
+                    .is_some_and(|errno| PASSING_ERRORS.contains(&errno)) =>
+            {
+                if self.landlock_abi > 0 {
+                    tracing::warn!(
+                        "no user namespaces here ({fault}), so the sandbox uses Landlock alone; {NAMESPACE_ADVICE}"
+                    );
+                }
+                Ok(Err(fault))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn parent(&self, level: Level) -> io::Result<Arc<CellParent>> {
+        let has_namespaces = level == Level::Namespaces;
+        let mut slot = if has_namespaces {
+            &self.with_namespaces
+        } else {
+            &self.plain
+        }
+        .locked();
+        if let Some(parent) = slot.as_ref().filter(|parent| !parent.nursery.has_ended()) {
+            return Ok(parent.clone());
+        }
+        let nursery = if has_namespaces {
+            Nursery::with_namespaces()
+        } else {
+            Nursery::plain()
+        }?;
+        Ok(slot.insert(CellParent::new(nursery)).clone())
+    }
+
+    fn parents(&self) -> impl Iterator<Item = Arc<CellParent>> {
+        [&self.plain, &self.with_namespaces]
+            .into_iter()
+            .filter_map(|slot| slot.locked().clone())
+    }
+
+    /// Stands in for the private `/tmp` where there are no mounts.
+    pub fn scratch(&self, level: Level) -> io::Result<Option<PathBuf>> {
+        if !level.is_landlock_only() {
+            return Ok(None);
+        }
+        let mut slot = self.scratch.locked();
+        if slot.is_none() {
+            let folder = std::env::temp_dir()
+                .canonicalize()?
+                .join(format!("shellfence-{}", sys::random_id()));
+            self.parent(level)?.nursery.remove_at_exit(folder.clone())?;
+            sys::fs::create_private_dir(&folder)?;
+            *slot = Some(folder);
+        }
+        Ok(slot.clone())
+    }
+
+    /// Starts a cell, and gives it the part of the fence that needs no view.
+    pub async fn fork(&self, level: Level, profile: &Profile) -> Result<UnfencedCell, CellError> {
+        let parent = self.parent(level)?;
+        let (limits, process_limit) = parent.limits(level, profile.resources).await?;
+        let has_cgroup = process_limit == ProcessLimit::Cgroup;
+        let network = parent.network(level, profile).await?;
+        let (network_setup, namespace) = match &network {
+            Network::Host => (NetworkSetup::Host, None),
+            Network::Closed => (NetworkSetup::Closed, None),
+            Network::Join(loopback) => (NetworkSetup::Join, Some(loopback.namespace.as_fd())),
+            Network::Create(_) => (
+                NetworkSetup::Create(proxy::listen_addresses(&profile.network)),
+                None,
+            ),
+        };
+        let setup = Setup {
+            level,
+            network: network_setup,
+            rlimits: if has_cgroup {
+                Resources::default()
+            } else {
+                limits
+            },
+            landlock_abi: self.landlock_abi,
+        };
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut channel = AsyncChannel::new(ours)?;
+        // Sent ahead, so that the cell need not wait for the server to hear of it.
+        channel.send(&setup, namespace.as_slice()).await?;
+        let (id, pid) = parent.nursery.fork(theirs).await?;
+        let mut cell = Cell {
+            channel,
+            loopback: None,
+            cgroup: None,
+            events: LimitEvents::default(),
+            process_limit,
+            is_busy: false,
+            id,
+            parent: parent.clone(),
+        };
+        // Until it has answered, it may have failed and gone, and its process id with it.
+        cell.await_setup().await?;
+        if has_cgroup {
+            let enclose = move || {
+                parent
+                    .cgroup()
+                    .map(|root| root.locked().enclose(pid, limits))
+                    .transpose()
+            };
+            cell.cgroup = blocking(enclose).await.map_err(CellError::Cgroup)?;
+        }
+        cell.loopback = match network {
+            Network::Host | Network::Closed => None,
+            Network::Join(loopback) => Some(loopback),
+            Network::Create(mut slot) => {
+                let loopback = self.start_loopback(profile, cell.channel.take_descriptors())?;
+                Some(slot.insert(loopback).clone())
+            }
+        };
+        Ok(UnfencedCell(cell))
+    }
+
+    /// `handles` are the namespace, then its listeners.
+    fn start_loopback(
+        &self,
+        profile: &Profile,
+        handles: Vec<OwnedFd>,
+    ) -> io::Result<Arc<Loopback>> {
+        let mut handles = handles.into_iter();
+        let namespace = handles.next().ok_or(io::ErrorKind::InvalidData)?;
+        let proxy = Proxy::start(
+            &profile.network,
+            handles.map(Into::into),
+            self.observer.clone(),
+        )?;
+        Ok(Arc::new(Loopback { namespace, proxy }))
+    }
+
+    pub async fn fence(
+        &self,
+        UnfencedCell(mut cell): UnfencedCell,
+        view: &View,
+    ) -> Result<Cell, CellError> {
+        cell.channel.send(&view.layout, &[]).await?;
+        cell.await_setup().await?;
+        if view.level == Level::Namespaces {
+            // It is already set, or a probe is about to set it.
+            let _ = self.namespaces.set(Ok(()));
+        }
+        tracing::debug!(
+            "cell {} is ready: {:?}, {} grants, {} masks",
+            cell.id,
+            view.level,
+            view.layout.grants.len(),
+            view.layout.masks().count()
+        );
+        Ok(cell)
+    }
+
+    pub fn uses_cgroups(&self) -> bool {
+        self.parents()
+            .any(|parent| parent.cgroup.get().is_some_and(Option::is_some))
+    }
+
+    pub fn drop_unused_loopbacks(&self) {
+        let has_cells = |loopback: &Arc<Loopback>| Arc::strong_count(loopback) > 1;
+        let is_in_use = |slot: &LoopbackSlot| {
+            Arc::strong_count(slot) > 1
+                || slot.try_lock().is_ok_and(|slot| slot.iter().any(has_cells))
+        };
+        for parent in self.parents() {
+            parent.loopbacks.locked().retain(|_, slot| is_in_use(slot));
+        }
+    }
+
+    pub fn close(&self) {
+        self.parents().for_each(|parent| parent.nursery.close());
+    }
+}

@@ -1,0 +1,151 @@
+//! Puts up the fence on Linux. All but `landlock_abi` runs in a helper process.
+
+mod broker;
+mod landlock;
+mod mounts;
+mod network;
+mod seccomp;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::FileType;
+use rustix::process::{DumpableBehavior, Pid, Signal};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+pub use self::landlock::abi as landlock_abi;
+use super::SetupError;
+use super::wire::{During, NetworkSetup, Setup};
+use crate::model::Level;
+use crate::sys::spawn::Restrictions;
+use crate::sys::{self, linux};
+use crate::workspace::Layout;
+
+/// Opens a path of the layout. Links were resolved when the layout was made, so one that is met
+/// now is a swap.
+fn open_exactly(path: &Path) -> Result<OwnedFd, SetupError> {
+    match sys::fs::open_without_links(path) {
+        Err(error) if sys::fs::is_absent(&error) || error.raw_os_error() == Some(libc::ELOOP) => {
+            Err(SetupError::Stale)
+        }
+        opened => opened.during(format_args!("opening {}", path.display())),
+    }
+}
+
+fn file_type(descriptor: &OwnedFd) -> Result<FileType, SetupError> {
+    let status = rustix::fs::fstat(descriptor).during("looking at a granted file")?;
+    Ok(FileType::from_raw_mode(status.st_mode))
+}
+
+fn is_out_of_reach(error: &SetupError) -> bool {
+    error.errno() == Some(libc::EACCES)
+}
+
+/// The kernel takes a mask off when the host replaces the file under it.
+pub fn is_still_masked(path: &Path) -> bool {
+    linux::is_mount_root(path).unwrap_or(false)
+}
+
+/// From Linux 5.14, RLIMIT_NPROC counts each user namespace on its own. It never binds root.
+pub fn counts_processes_by_namespace() -> bool {
+    linux::kernel_version() >= (5, 14)
+}
+
+pub fn prepare_nursery(has_namespaces: bool) -> Result<(), SetupError> {
+    rustix::thread::set_name(c"shellfence-cell").during("naming the helper")?;
+    adopt_orphans()?;
+    if has_namespaces {
+        enter_user_namespace()?;
+        mounts::make_store()?;
+    }
+    // Cells inherit this. It keeps their memory and descriptors from commands of the same user.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .during("closing the helper to tracing")
+}
+
+fn adopt_orphans() -> Result<(), SetupError> {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).during("adopting orphans")
+}
+
+/// The user keeps their own ids, so files look the same inside and out.
+fn enter_user_namespace() -> Result<(), SetupError> {
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
+    linux::unshare_user_and_mounts().during("creating a user namespace")?;
+    std::fs::write("/proc/self/setgroups", "deny").during("mapping groups")?;
+    std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+        .during("mapping the group")?;
+    std::fs::write("/proc/self/uid_map", format!("{user} {user} 1")).during("mapping the user")
+}
+
+/// Returns `None` in the child.
+pub fn fork_cell(has_namespaces: bool) -> io::Result<Option<Pid>> {
+    if has_namespaces {
+        linux::fork_into_namespaces()
+    } else {
+        sys::process::fork()
+    }
+}
+
+/// The part of the fence that does not depend on files. Returns the handles that `setup.network`
+/// asks for.
+pub fn isolate(setup: &Setup, network: Option<OwnedFd>) -> Result<Vec<OwnedFd>, SetupError> {
+    if setup.level != Level::Namespaces {
+        adopt_orphans()?;
+        return Ok(Vec::new());
+    }
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .during("tying the cell to its nursery")?;
+    let handles = network::enter(&setup.network, network)?;
+    seccomp::confine_in_namespaces().during("applying seccomp")?;
+    Ok(handles)
+}
+
+/// Completes the fence around the calling process, and returns what each command gets on top.
+/// Optional grants that are out of reach are taken out of `layout`.
+pub fn confine(setup: &Setup, layout: &mut Layout) -> Result<Restrictions, SetupError> {
+    let abi = setup.landlock_abi;
+    let has_host_network = matches!(setup.network, NetworkSetup::Host);
+    match setup.level {
+        Level::Off => Ok(Restrictions::default()),
+        Level::Namespaces => {
+            mounts::build(layout)?;
+            drop_privileges()?;
+            if abi > 0 {
+                let ruleset = landlock::for_mount_view(layout, abi, has_host_network)?;
+                linux::landlock_restrict(&ruleset).during("applying Landlock")?;
+            }
+            Ok(Restrictions::default())
+        }
+        Level::Landlock | Level::Outer => {
+            drop_privileges()?;
+            let ruleset = landlock::for_bare_host(layout, abi)?;
+            let broker = broker::Broker::start(&layout.carved).during("starting the broker")?;
+            linux::landlock_restrict(&ruleset).during("applying Landlock")?;
+            if let Some(listener) =
+                seccomp::confine_on_bare_host(abi, has_host_network).during("applying seccomp")?
+            {
+                broker.serve(listener).during("starting the broker")?;
+            }
+            // Without a PID namespace, only a Landlock domain of its own keeps a command away
+            // from its cell.
+            Ok(Restrictions {
+                landlock_ruleset: Some(ruleset),
+                seccomp_filter: seccomp::for_signals(abi).during("compiling a seccomp filter")?,
+            })
+        }
+    }
+}
+
+/// With `no_new_privs`, not even root gets a capability back by running a program.
+fn drop_privileges() -> Result<(), SetupError> {
+    rustix::thread::set_no_new_privs(true).during("setting no_new_privs")?;
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets {
+        effective: none,
+        permitted: none,
+        inheritable: none,
+    };
+    rustix::thread::set_capabilities(None, sets).during("dropping capabilities")
+}

@@ -1,0 +1,375 @@
+//! Builds a cell's view of the file system, which holds only what is granted.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
+};
+
+use super::{file_type, is_out_of_reach, open_exactly};
+use crate::sandbox::SetupError;
+use crate::sandbox::wire::During;
+use crate::sys::linux::{self, Reach};
+use crate::workspace::{Access, Grant, Layout};
+
+/// Where the nursery keeps what cells share. Any folder would do that is never granted.
+const STORE: &str = "/dev/pts";
+/// `/tmp` and `/dev/shm` together. They live in memory.
+const STORE_OPTIONS: &std::ffi::CStr = c"size=2g,nr_inodes=1m";
+const PRIVATE_FOLDERS: [(&str, &str); 2] = [("tmp", "/tmp"), ("shm", "/dev/shm")];
+const DEVICES: [&str; 5] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+/// Out of every command's reach, once the real `/proc` covers it.
+const BACKSTAGE: &str = "/proc";
+const SECOND_VIEW: &str = "/proc/view";
+const STAND_IN_FILE: &str = "/proc/file";
+const STAND_IN_FOLDER: &str = "/proc/folder";
+
+const PLAIN: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+
+/// A copy of a mount tree that is attached nowhere yet, and where it will go.
+struct Tree {
+    mount: OwnedFd,
+    target: PathBuf,
+}
+
+/// Runs in the nursery.
+pub fn make_store() -> Result<(), SetupError> {
+    let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", downstream).during("detaching from the host's mounts")?;
+    rustix::mount::mount(
+        "shellfence",
+        STORE,
+        "tmpfs",
+        MountFlags::NOSUID | MountFlags::NODEV,
+        STORE_OPTIONS,
+    )
+    .during("mounting the private /tmp")?;
+    for name in ["tmp", "shm", "root"] {
+        let folder = Path::new(STORE).join(name);
+        fs::create_dir(&folder)
+            .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)))
+            .during("making the private /tmp")?;
+    }
+    Ok(())
+}
+
+pub fn build(layout: &mut Layout) -> Result<(), SetupError> {
+    // Everything is picked up while the host's tree is in reach, and put down once it is gone.
+    let trees = pick_up_trees(layout)?;
+    // Root can write the kernel's settings under /proc without any capability.
+    let proc = new_file_system("proc", &[], PLAIN | READ_ONLY)?;
+
+    let mut skeletons = vec![enter_empty_root()?];
+    for Tree { mount, target } in &trees {
+        make_room(layout, target, file_type(mount)?, &mut skeletons)?;
+        attach(mount, target)?;
+    }
+    let device_links = DEVICE_LINKS.map(|(place, text)| (Path::new(place), Path::new(text)));
+    for (place, text) in layout
+        .links
+        .iter()
+        .map(|(place, text)| (&**place, &**text))
+        .chain(device_links)
+    {
+        // In the shared /tmp, another cell may have made it already.
+        let _ = make_parents(layout, place, &mut skeletons).map(|()| symlink(text, place));
+    }
+    make_stand_ins().during("making the stand-ins for hidden files")?;
+    for skeleton in &skeletons {
+        set_attributes(skeleton, READ_ONLY, Reach::OneMount)?;
+    }
+    if crate::sys::user::is_root() {
+        hide_closed_folders(layout);
+    }
+    mask(layout)?;
+    attach(&proc, BACKSTAGE.as_ref())
+}
+
+fn pick_up_trees(layout: &mut Layout) -> Result<Vec<Tree>, SetupError> {
+    let mut trees = Vec::new();
+    let mut add = |mount, target: &Path| {
+        trees.push(Tree {
+            mount,
+            target: target.into(),
+        })
+    };
+    for (name, target) in PRIVATE_FOLDERS
+        .into_iter()
+        .filter(|(_, target)| !layout.is_granted(target.as_ref()))
+    {
+        add(
+            copy_tree(&open_exactly(&Path::new(STORE).join(name))?, PLAIN)?,
+            target.as_ref(),
+        );
+    }
+    for device in DEVICES
+        .map(Path::new)
+        .into_iter()
+        .filter(|device| !layout.is_granted(device))
+    {
+        add(copy_tree(&open_exactly(device)?, READ_ONLY)?, device);
+    }
+    for grant in layout.grants.clone() {
+        match open_exactly(&grant.path) {
+            Err(error) if grant.is_optional && is_out_of_reach(&error) => {
+                layout.remove_tree(&grant.path)
+            }
+            source => add(copy_tree(&source?, attributes_of(&grant))?, &grant.path),
+        }
+    }
+    let terminals = new_file_system(
+        "devpts",
+        &[("ptmxmode", "0666")],
+        MountAttrFlags::MOUNT_ATTR_NOSUID,
+    )?;
+    add(terminals, "/dev/pts".as_ref());
+    Ok(trees)
+}
+
+fn attributes_of(grant: &Grant) -> MountAttrFlags {
+    let base = if grant.path.starts_with("/dev") {
+        MountAttrFlags::MOUNT_ATTR_NOSUID
+    } else {
+        PLAIN
+    };
+    if grant.access == Access::Write {
+        base
+    } else {
+        base | READ_ONLY
+    }
+}
+
+fn copy_tree(source: &OwnedFd, attributes: MountAttrFlags) -> Result<OwnedFd, SetupError> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = rustix::mount::open_tree(source, "", flags).during("binding a granted path")?;
+    set_attributes(&tree, attributes, Reach::WholeTree)?;
+    Ok(tree)
+}
+
+fn set_attributes(
+    mount: &OwnedFd,
+    attributes: MountAttrFlags,
+    reach: Reach,
+) -> Result<(), SetupError> {
+    linux::set_mount_attributes(mount, attributes, reach).during("setting a mount's attributes")
+}
+
+fn new_file_system(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> Result<OwnedFd, SetupError> {
+    let mount = || {
+        let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        options.iter().try_for_each(|(key, value)| {
+            rustix::mount::fsconfig_set_string(&context, *key, *value)
+        })?;
+        rustix::mount::fsconfig_create(&context)?;
+        rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+    };
+    mount().during(format_args!("mounting {kind}"))
+}
+
+fn attach(tree: &OwnedFd, target: &Path) -> Result<(), SetupError> {
+    attach_to(tree, &open_exactly(target)?, target)
+}
+
+fn attach_to(tree: &OwnedFd, place: &OwnedFd, target: &Path) -> Result<(), SetupError> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    match rustix::mount::move_mount(tree.as_fd(), "", place, "", flags) {
+        Err(rustix::io::Errno::NOENT) => Err(SetupError::Stale),
+        attached => attached.during(format_args!("mounting {}", target.display())),
+    }
+}
+
+fn new_skeleton(place: &Path) -> Result<OwnedFd, SetupError> {
+    let skeleton = new_file_system("tmpfs", &[("mode", "0755")], PLAIN)?;
+    attach(&skeleton, place)?;
+    Ok(skeleton)
+}
+
+fn enter_empty_root() -> Result<OwnedFd, SetupError> {
+    let root = new_skeleton(&Path::new(STORE).join("root"))?;
+    rustix::process::fchdir(&root).during("changing the root")?;
+    rustix::process::pivot_root(".", ".").during("changing the root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).during("detaching the host's root")?;
+    rustix::process::chdir("/").during("changing the root")?;
+    Ok(root)
+}
+
+/// The first folder below `/tmp` or `/dev/shm` on the way to `path`, if that is the private one.
+fn top_of_private(layout: &Layout, path: &Path) -> Option<PathBuf> {
+    let mut private = PRIVATE_FOLDERS.iter().map(|(_, folder)| Path::new(folder));
+    let folder = private.find(|folder| path.starts_with(folder) && !layout.is_granted(folder))?;
+    Some(folder.join(path.strip_prefix(folder).ok()?.iter().next()?))
+}
+
+/// Commands write the private folders, so the way to a grant below one gets a read-only mount of its own.
+fn make_parents(
+    layout: &Layout,
+    path: &Path,
+    skeletons: &mut Vec<OwnedFd>,
+) -> Result<(), SetupError> {
+    let needs_skeleton = |top: &PathBuf| top != path && !linux::is_mount_root(top).unwrap_or(false);
+    if let Some(top) = top_of_private(layout, path).filter(needs_skeleton) {
+        make_mount_point(&top, FileType::Directory)?;
+        skeletons.push(new_skeleton(&top)?);
+    }
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .during(format_args!("making room for {}", path.display()))
+}
+
+fn make_room(
+    layout: &Layout,
+    target: &Path,
+    kind: FileType,
+    skeletons: &mut Vec<OwnedFd>,
+) -> Result<(), SetupError> {
+    if target
+        .parent()
+        .is_some_and(|parent| layout.is_granted(parent))
+    {
+        return Ok(());
+    }
+    make_parents(layout, target, skeletons)?;
+    make_mount_point(target, kind)
+}
+
+/// `kind` is that of what will be mounted there.
+fn make_mount_point(path: &Path, kind: FileType) -> Result<(), SetupError> {
+    let create = || match kind.is_dir() {
+        true => fs::create_dir(path),
+        false => Ok(rustix::fs::mknodat(
+            CWD,
+            path,
+            FileType::RegularFile,
+            rustix::fs::Mode::RUSR,
+            0,
+        )?),
+    };
+    let will_do = |there: &fs::Metadata| {
+        if kind.is_dir() {
+            there.is_dir()
+        } else {
+            there.is_file()
+        }
+    };
+    let made = create().or_else(|error| match path.symlink_metadata() {
+        Ok(there) if will_do(&there) => Ok(()),
+        Ok(_) => fs::remove_file(path).and_then(|()| create()),
+        Err(_) => Err(error),
+    });
+    made.during(format_args!("making room for {}", path.display()))
+}
+
+/// They give a permission error. The file is not empty, because some archivers never open an empty one.
+fn make_stand_ins() -> io::Result<()> {
+    fs::create_dir_all(SECOND_VIEW)?;
+    fs::DirBuilder::new().mode(0o000).create(STAND_IN_FOLDER)?;
+    fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o000)
+        .open(STAND_IN_FILE)?
+        .set_len(1)
+}
+
+/// A server that runs as root sees into other users' folders, and a cell does not. Such a folder
+/// is hidden whole in place of the masks inside it, since its owner may open it up later.
+fn hide_closed_folders(layout: &mut Layout) {
+    let is_closed = |path: &Path| open_exactly(path).is_err_and(|error| is_out_of_reach(&error));
+    let in_reach = |mask: &PathBuf| {
+        mask.ancestors()
+            .find(|above| !is_closed(above))
+            .map(Path::to_owned)
+    };
+    let closed: BTreeSet<_> = layout
+        .masks()
+        .filter(|mask| is_closed(mask))
+        .filter_map(in_reach)
+        .collect();
+    for folder in closed {
+        layout.remove_tree(&folder);
+        layout.hidden.push(folder);
+    }
+}
+
+fn mask(layout: &Layout) -> Result<(), SetupError> {
+    for grant in layout
+        .grants
+        .iter()
+        .filter(|grant| grant.access == Access::Write)
+    {
+        pin_folders(layout, &grant.path)?;
+    }
+    for path in &layout.protected {
+        let target = open_exactly(path)?;
+        attach_to(&copy_tree(&target, READ_ONLY)?, &target, path)?;
+    }
+    layout.hidden.iter().try_for_each(|path| cover(path))
+}
+
+/// Puts a stand-in over `path`. A copy of a mount is read-only if the mount is, so call this once
+/// the root has been made so.
+fn cover(path: &Path) -> Result<(), SetupError> {
+    let target = open_exactly(path)?;
+    let stand_in = if file_type(&target)?.is_dir() {
+        STAND_IN_FOLDER
+    } else {
+        STAND_IN_FILE
+    };
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let copy = rustix::mount::open_tree(CWD, stand_in, flags).during("copying a stand-in")?;
+    attach_to(&copy, &target, path)
+}
+
+/// Keeps the folders above each mask from being renamed, which would carry a file away from its pattern.
+///
+/// A folder cannot be renamed while it is a mount point anywhere in the namespace. Mounting on it in a second
+/// view leaves the first view in one piece, so that files still move between folders without EXDEV.
+fn pin_folders(layout: &Layout, root: &Path) -> Result<(), SetupError> {
+    let masks = layout
+        .masks()
+        .filter_map(|mask| mask.strip_prefix(root).ok());
+    let folders: BTreeSet<_> = masks
+        .flat_map(|mask| mask.ancestors().skip(1))
+        .filter(|f| f.parent().is_some())
+        .collect();
+    if folders.is_empty() {
+        return Ok(());
+    }
+    attach(
+        &copy_tree(&open_exactly(root)?, READ_ONLY)?,
+        SECOND_VIEW.as_ref(),
+    )?;
+    // Deepest first, since each mount covers what is below it.
+    folders
+        .iter()
+        .rev()
+        .try_for_each(|folder| cover(&Path::new(SECOND_VIEW).join(folder)))
+}

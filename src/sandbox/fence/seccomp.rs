@@ -1,0 +1,292 @@
+//! System calls that commands may not make.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use libc::c_long;
+use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
+};
+
+use super::broker;
+use crate::sys::linux::seccomp::{Listener, install};
+
+// These are newer than the libc crate's tables, and have one number on every architecture.
+const SETXATTRAT: c_long = 463;
+const REMOVEXATTRAT: c_long = 466;
+const FILE_SETATTR: c_long = 469;
+const F_SETOWN_EX: u64 = 15;
+const FIOSETOWN: u64 = 0x8901;
+const SIOCSPGRP: u64 = 0x8902;
+const FS_IOC_FSSETXATTR: u64 = 0x401c_5820;
+const FS_IOC_ENABLE_VERITY: u64 = 0x4080_6685;
+
+/// Ways round the other fences, and parts of the kernel that no build needs.
+/// Mounting is not here: it takes a capability, and without a new user namespace there is no way to one.
+const NEVER: [c_long; 13] = [
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_keyctl,
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_syslog,
+    libc::SYS_fanotify_init,
+    FILE_SETATTR,
+    // Its flags are in memory, where a filter cannot read them. libc falls back to clone.
+    libc::SYS_clone3,
+];
+const SHARED_WITH_THE_HOST: [c_long; 13] = [
+    libc::SYS_shmget,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_semctl,
+    libc::SYS_msgget,
+    libc::SYS_msgsnd,
+    libc::SYS_msgrcv,
+    libc::SYS_msgctl,
+    libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+];
+const EXTENDED_ATTRIBUTES: [c_long; 8] = [
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
+    SETXATTRAT,
+    REMOVEXATTRAT,
+];
+/// Each takes a process id first.
+const SCHEDULING: [c_long; 4] = [
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setattr,
+];
+
+/// An argument's position, a comparison, and the value to compare with.
+type Condition = (u8, SeccompCmpOp, u64);
+
+#[derive(Default)]
+struct Refusals(BTreeMap<i64, Vec<Vec<Condition>>>);
+
+fn has_bits(position: u8, bits: libc::c_int) -> Condition {
+    (position, MaskedEq(bits as u64), bits as u64)
+}
+
+impl Refusals {
+    fn always(&mut self, calls: &[c_long]) -> &mut Self {
+        self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
+        self
+    }
+
+    fn when(&mut self, call: c_long, conditions: impl IntoIterator<Item = Condition>) -> &mut Self {
+        self.0
+            .entry(call)
+            .or_default()
+            .push(conditions.into_iter().collect());
+        self
+    }
+
+    fn common() -> Self {
+        let mut refusals = Self::default();
+        refusals.always(&NEVER);
+        for call in [libc::SYS_clone, libc::SYS_unshare] {
+            refusals.when(call, [has_bits(0, libc::CLONE_NEWUSER)]);
+        }
+        refusals
+    }
+
+    fn sockets_except(&mut self, families: &[libc::c_int]) -> &mut Self {
+        match families {
+            [] => self.always(&[libc::SYS_socket]),
+            _ => self.when(
+                libc::SYS_socket,
+                families.iter().map(|family| (0, Ne, *family as u64)),
+            ),
+        }
+    }
+
+    fn compile(&self, verdict: u32) -> io::Result<BpfProgram> {
+        let condition = |(position, compare, value): &Condition| {
+            SeccompCondition::new(*position, SeccompCmpArgLen::Dword, compare.clone(), *value)
+        };
+        let rule = |conditions: &Vec<Condition>| {
+            SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)
+        };
+        let build = || -> Result<BpfProgram, seccompiler::BackendError> {
+            let rules = self.0.iter().map(|(call, rules)| {
+                Ok((*call, rules.iter().map(rule).collect::<Result<_, _>>()?))
+            });
+            let rules = rules.collect::<Result<_, seccompiler::BackendError>>()?;
+            SeccompFilter::new(
+                rules,
+                SeccompAction::Allow,
+                SeccompAction::Log,
+                std::env::consts::ARCH.try_into()?,
+            )?
+            .try_into()
+        };
+        let mut program = build().map_err(io::Error::other)?;
+        // seccompiler cannot say "notify", so every filter is built with `Log`, which is then replaced.
+        let is_match = |step: &&mut sock_filter| {
+            u32::from(step.code) == libc::BPF_RET && step.k == libc::SECCOMP_RET_LOG
+        };
+        program
+            .iter_mut()
+            .filter(is_match)
+            .for_each(|step| step.k = verdict);
+        // x32 calls pass the check of the architecture, under other numbers.
+        let step = |code: u32, k, jf| sock_filter {
+            code: code as u16,
+            jt: 0,
+            jf,
+            k,
+        };
+        let refuse_x32 = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JGE, 0x4000_0000, 1),
+            step(libc::BPF_RET, failure(libc::ENOSYS), 0),
+        ];
+        Ok(refuse_x32.into_iter().chain(program).collect())
+    }
+
+    fn enforce(&self, errno: libc::c_int) -> io::Result<()> {
+        install(&self.compile(failure(errno))?)
+    }
+}
+
+fn failure(errno: libc::c_int) -> u32 {
+    libc::SECCOMP_RET_ERRNO | errno as u32
+}
+
+pub fn confine_in_namespaces() -> io::Result<()> {
+    let mut refusals = Refusals::common();
+    // Other families, such as vsock, pay no heed to network namespaces.
+    refusals.sockets_except(&[
+        libc::AF_UNIX,
+        libc::AF_INET,
+        libc::AF_INET6,
+        libc::AF_NETLINK,
+    ]);
+    // Later commands would inherit whatever was done to the cell, which is process 1.
+    for call in SCHEDULING.into_iter().chain([libc::SYS_prlimit64]) {
+        refusals.when(call, [(0, Eq, 1)]);
+    }
+    refusals
+        .when(libc::SYS_setpriority, [(1, Eq, 1)])
+        .when(libc::SYS_ioprio_set, [(1, Eq, 1)]);
+    refusals.enforce(libc::ENOSYS)
+}
+
+/// Refuses what Landlock cannot scope. Returns the listener for the broker, if this host lets there be one.
+pub fn confine_on_bare_host(
+    landlock_abi: u32,
+    has_host_network: bool,
+) -> io::Result<Option<Listener>> {
+    // Programs fall back to older calls when one seems to be missing, but not when it is forbidden.
+    let mut missing = Refusals::common();
+    let mut forbidden = Refusals::default();
+    forbidden
+        .always(&SHARED_WITH_THE_HOST)
+        .always(&broker::NOT_BROKERED);
+    let mut families = if has_host_network {
+        vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]
+    } else {
+        Vec::new()
+    };
+    if landlock_abi >= 9 {
+        families.push(libc::AF_UNIX);
+    } else {
+        // A pair of datagram sockets can still send to any path. Raw is another name for datagram here.
+        forbidden.when(libc::SYS_socketpair, [has_bits(1, libc::SOCK_DGRAM)]);
+    }
+    forbidden.sockets_except(&families);
+    forbidden.when(libc::SYS_prlimit64, [(0, Ne, 0)]);
+    for call in [libc::SYS_setpriority, libc::SYS_ioprio_set] {
+        let own_process = if call == libc::SYS_setpriority { 0 } else { 1 };
+        forbidden
+            .when(call, [(0, Ne, own_process)])
+            .when(call, [(1, Ne, 0)]);
+    }
+    for call in SCHEDULING {
+        forbidden.when(call, [(0, Ne, 0)]);
+    }
+    for request in [
+        libc::FS_IOC_SETFLAGS as _,
+        FS_IOC_FSSETXATTR,
+        FS_IOC_ENABLE_VERITY,
+        libc::TIOCSTI as _,
+    ] {
+        forbidden.when(libc::SYS_ioctl, [(1, Eq, request)]);
+    }
+    if landlock_abi < 3 {
+        // Landlock does not see truncation yet, so it is left only to descriptors that were opened for writing.
+        let opens = [
+            (libc::SYS_openat, 2),
+            #[cfg(target_arch = "x86_64")]
+            (libc::SYS_open, 1),
+        ];
+        let mask = (libc::O_TRUNC | libc::O_ACCMODE) as u64;
+        for (call, position) in opens {
+            for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
+                forbidden.when(
+                    call,
+                    [(position, MaskedEq(mask), (libc::O_TRUNC | mode) as u64)],
+                );
+            }
+        }
+        forbidden.always(&[libc::SYS_truncate]);
+        missing.always(&[libc::SYS_openat2]);
+    }
+    missing.enforce(libc::ENOSYS)?;
+    forbidden.enforce(libc::EPERM)?;
+    Refusals::default()
+        .always(&EXTENDED_ATTRIBUTES)
+        .enforce(libc::EOPNOTSUPP)?;
+
+    let mut brokered = Refusals::default();
+    brokered.always(&broker::calls());
+    match Listener::install(&brokered.compile(libc::SECCOMP_RET_USER_NOTIF)?) {
+        Ok(listener) => Ok(Some(listener)),
+        // A container's manager already holds the one listener that a process may have.
+        Err(_) => brokered.enforce(libc::EPERM).map(|()| None),
+    }
+}
+
+/// Before ABI 6, Landlock does not scope signals, and a filter cannot tell whose process an id is.
+/// So a command may signal only its own group as a whole.
+pub fn for_signals(landlock_abi: u32) -> io::Result<Option<BpfProgram>> {
+    if landlock_abi >= 6 {
+        return Ok(None);
+    }
+    let mut refusals = Refusals::default();
+    refusals.always(&[
+        libc::SYS_tkill,
+        libc::SYS_rt_sigqueueinfo,
+        libc::SYS_rt_tgsigqueueinfo,
+        libc::SYS_pidfd_send_signal,
+    ]);
+    refusals.when(libc::SYS_kill, [(0, Ne, 0), (1, Ne, 0)]);
+    // Otherwise it could join its cell's group, and signal that.
+    refusals.when(libc::SYS_setpgid, [(1, Ne, 0)]);
+    // Go preempts its own threads with SIGURG, which other programs ignore.
+    refusals.when(libc::SYS_tgkill, [(2, Ne, libc::SIGURG as u64), (2, Ne, 0)]);
+    refusals
+        .when(libc::SYS_fcntl, [(1, Eq, libc::F_SETOWN as u64)])
+        .when(libc::SYS_fcntl, [(1, Eq, F_SETOWN_EX)]);
+    refusals
+        .when(libc::SYS_ioctl, [(1, Eq, FIOSETOWN)])
+        .when(libc::SYS_ioctl, [(1, Eq, SIOCSPGRP)]);
+    refusals.compile(failure(libc::EPERM)).map(Some)
+}

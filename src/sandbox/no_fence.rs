@@ -1,0 +1,53 @@
+//! Stands in for `fence` on systems that have no sandbox. Only `mode = "off"` runs commands there.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::process::Pid;
+
+use super::SetupError;
+use super::wire::{During, Setup};
+use crate::model::Level;
+use crate::sys::spawn::Restrictions;
+use crate::workspace::Layout;
+
+fn unsupported<T>() -> Result<T, SetupError> {
+    Err(io::Error::other("this system has no sandbox")).during("setting up a cell")
+}
+
+pub fn landlock_abi() -> u32 {
+    0
+}
+
+pub fn counts_processes_by_namespace() -> bool {
+    false
+}
+
+pub fn is_still_masked(_: &Path) -> bool {
+    false
+}
+
+pub fn prepare_nursery(has_namespaces: bool) -> Result<(), SetupError> {
+    if has_namespaces {
+        unsupported()
+    } else {
+        Ok(())
+    }
+}
+
+pub fn fork_cell(_has_namespaces: bool) -> io::Result<Option<Pid>> {
+    crate::sys::process::fork()
+}
+
+pub fn isolate(setup: &Setup, _network: Option<OwnedFd>) -> Result<Vec<OwnedFd>, SetupError> {
+    if setup.level == Level::Off {
+        Ok(Vec::new())
+    } else {
+        unsupported()
+    }
+}
+
+pub fn confine(_: &Setup, _: &mut Layout) -> Result<Restrictions, SetupError> {
+    Ok(Restrictions::default())
+}

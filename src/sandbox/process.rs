@@ -1,0 +1,260 @@
+//! A command that runs in a cell, and what became of it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::ExitStatus;
+use super::pool::{CellPool, Lease};
+use super::wire::{CellReply, ExitReport, Request};
+use crate::model::{Level, Profile};
+use crate::proxy::RefusedConnection;
+use crate::sys::sync::blocking;
+use crate::workspace::{Layout, View};
+
+/// A cell answers a stop within its own grace. One that does not is destroyed.
+const STOP_LIMIT: Duration = Duration::from_secs(1);
+const GIT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A cell is used again only while its commands have left under one part in this many of
+/// `limits.memory` behind.
+const RESIDUE_SHARE: u64 = 16;
+
+/// When a call's commands must end: on request, or at a deadline.
+#[derive(Debug)]
+pub struct Stop {
+    requested: CancellationToken,
+    deadline: Option<Instant>,
+}
+
+impl Stop {
+    /// Its owner must call `request` at the deadline, to end whatever is being set up.
+    pub fn at(deadline: Option<Instant>) -> Self {
+        Self {
+            requested: CancellationToken::new(),
+            deadline,
+        }
+    }
+
+    pub fn request(&self) {
+        self.requested.cancel();
+    }
+
+    /// It reads the clock, since a timer may not have had its turn yet.
+    pub fn is_due(&self) -> bool {
+        self.requested.is_cancelled() || self.is_past_deadline()
+    }
+
+    pub fn is_past_deadline(&self) -> bool {
+        self.time_left() == Some(Duration::ZERO)
+    }
+
+    pub async fn unless_due<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        if self.is_due() {
+            None
+        } else {
+            self.requested.run_until_cancelled(work).await
+        }
+    }
+
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        self.deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+}
+
+/// What a cell's limit on processes counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProcessLimit {
+    /// The cell's own. Memory is limited by the cgroup too.
+    Cgroup,
+    /// Those of all this server's commands.
+    OfSandbox,
+    /// All of the user's, inside the sandbox or not.
+    OfUser,
+    None,
+}
+
+/// The fence that a command ran behind.
+#[derive(Clone, Debug)]
+pub struct FenceInfo {
+    pub profile: Arc<Profile>,
+    pub process_limit: ProcessLimit,
+    pub(super) view: Arc<View>,
+}
+
+impl FenceInfo {
+    pub fn level(&self) -> Level {
+        self.view.level
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.view.layout
+    }
+}
+
+/// Something that happened at the fence while a command ran.
+#[derive(Debug)]
+pub enum Incident {
+    MemoryLimit,
+    ProcessLimit,
+    ConnectionsRefused(Vec<RefusedConnection>),
+    /// The command left processes running, and they were ended.
+    Leftovers,
+    /// It was stopped, since git's config or hooks changed where it could write them.
+    GitExposed,
+    /// A note from `View::repair`.
+    Repair(String),
+}
+
+#[derive(Debug)]
+pub struct StageResult {
+    /// `None` if the cell itself was lost.
+    pub status: Option<ExitStatus>,
+    /// It did not end by itself.
+    pub was_stopped: bool,
+    pub incidents: Vec<Incident>,
+    pub fence: FenceInfo,
+}
+
+/// Dropping it ends the command.
+#[derive(Debug)]
+pub struct Process {
+    lease: Lease,
+    started: Instant,
+}
+
+impl Process {
+    pub(super) fn new(lease: Lease) -> Self {
+        Self {
+            lease,
+            started: Instant::now(),
+        }
+    }
+
+    /// Waits until the command, and every process that it started, is gone.
+    pub async fn wait(mut self, stop: &Stop) -> StageResult {
+        let mut incidents = Vec::new();
+        let Lease { cell, view, pool } = &mut self.lease;
+        let can_plant = view.level.masks_workspace() && pool.profile.workspace_writable;
+        let unprompted = tokio::select! {
+            biased;
+            reply = cell.channel.receive() => Some(reply),
+            () = stop.requested.cancelled() => None,
+            () = until_git_is_exposed(pool, view), if can_plant => {
+                incidents.push(Incident::GitExposed);
+                None
+            }
+        };
+        let was_asked_to_stop = unprompted.is_none();
+        let reply = match unprompted {
+            Some(reply) => reply.ok(),
+            None => self.stop().await,
+        };
+        let report = match reply {
+            Some(CellReply::Exited(report)) => Some(report),
+            _ => None,
+        };
+
+        incidents.extend(self.limits_reached());
+        if let Some(ExitReport {
+            has_leftovers: true,
+            was_stopped: false,
+            ..
+        }) = report
+        {
+            incidents.push(Incident::Leftovers);
+        }
+        let is_reusable =
+            report.as_ref().is_some_and(|report| !report.has_leftovers) && !self.holds_memory();
+        if !is_reusable {
+            self.lease.cell.destroy().await;
+        }
+        incidents.extend(self.refused_connections());
+        if can_plant {
+            incidents.extend(self.repair_git().await.into_iter().map(Incident::Repair));
+        }
+        let fence = self.lease.fence_info();
+        if is_reusable {
+            self.lease.release();
+        }
+        StageResult {
+            status: report.as_ref().map(|report| report.status),
+            was_stopped: report.map_or(was_asked_to_stop, |report| report.was_stopped),
+            incidents,
+            fence,
+        }
+    }
+
+    async fn stop(&mut self) -> Option<CellReply> {
+        let channel = &mut self.lease.cell.channel;
+        // A cell that is gone may have sent its report first.
+        let _ = channel.send(&Request::Stop, &[]).await;
+        tokio::time::timeout(STOP_LIMIT, channel.receive())
+            .await
+            .ok()?
+            .ok()
+    }
+
+    fn limits_reached(&mut self) -> Vec<Incident> {
+        let cell = &mut self.lease.cell;
+        let Some(now) = cell.cgroup.as_ref().map(|cgroup| cgroup.events()) else {
+            return Vec::new();
+        };
+        let before = std::mem::replace(&mut cell.events, now);
+        let memory = (now.memory_kills > before.memory_kills).then_some(Incident::MemoryLimit);
+        let processes =
+            (now.refused_forks > before.refused_forks).then_some(Incident::ProcessLimit);
+        memory.into_iter().chain(processes).collect()
+    }
+
+    /// What a command wrote to `/tmp` counts against its cgroup for as long as the file lasts.
+    fn holds_memory(&self) -> bool {
+        let limited = self
+            .lease
+            .cell
+            .cgroup
+            .as_ref()
+            .zip(self.lease.pool.profile.resources.memory);
+        limited.is_some_and(|(cgroup, limit)| {
+            !cgroup
+                .pinned_bytes()
+                .is_ok_and(|bytes| bytes < limit / RESIDUE_SHARE)
+        })
+    }
+
+    fn refused_connections(&self) -> Option<Incident> {
+        let refusals = self
+            .lease
+            .cell
+            .loopback
+            .as_ref()?
+            .proxy
+            .refusals_since(self.started);
+        (!refusals.is_empty()).then_some(Incident::ConnectionsRefused(refusals))
+    }
+
+    async fn repair_git(&self) -> Vec<String> {
+        let view = self.lease.view.clone();
+        match self.lease.pool.current_scan().await {
+            Some(scan) if view.has_new_protected_names(&scan) => {
+                blocking(move || view.repair(&scan)).await
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A job may run for hours, and the owner does not wait for its end to run git.
+async fn until_git_is_exposed(pool: &CellPool, view: &Arc<View>) {
+    loop {
+        tokio::time::sleep(GIT_CHECK_INTERVAL).await;
+        let view = view.clone();
+        if let Some(scan) = pool.current_scan().await
+            && view.has_new_protected_names(&scan)
+            && blocking(move || view.is_git_exposed(&scan)).await
+        {
+            return;
+        }
+    }
+}

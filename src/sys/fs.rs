@@ -1,0 +1,172 @@
+//! Looks at the disk, and keeps "it is not there" apart from "it cannot be seen".
+
+use std::fs::{DirEntry, Metadata};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::model::paths::Trace;
+
+/// The kernel's own bound on links in one lookup.
+const MAX_LINKS: usize = 40;
+
+/// Creates `folder` and its missing parents, for their owner alone.
+pub fn create_private_dir(folder: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+}
+
+/// Whether the error proves that nothing is at the path.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
+}
+
+/// Whether nothing that this user put at `path`, or could open up, can be there.
+pub fn is_out_of_reach(error: &io::Error, path: &Path) -> bool {
+    let is_anothers = |folder: &Path| {
+        let user = rustix::process::geteuid().as_raw();
+        folder != path
+            && folder
+                .metadata()
+                .is_ok_and(|metadata| metadata.uid() != user)
+    };
+    match error.raw_os_error() {
+        Some(libc::EACCES) => nearest_visible(path).is_some_and(is_anothers),
+        Some(libc::ELOOP) => true,
+        _ => is_absent(error),
+    }
+}
+
+/// A handle on what is at `path`, with no link followed. A link on the way gives ELOOP.
+#[cfg(target_os = "linux")]
+pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(
+        CWD,
+        path,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn open_without_links(_: &Path) -> io::Result<OwnedFd> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// A path that leads to exactly the file behind `descriptor`.
+pub fn path_of_descriptor(descriptor: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+/// Every entry of `folder`, or an error: part of a listing must never pass for the whole.
+/// A folder that is not there is empty.
+pub fn list(folder: &Path) -> io::Result<Vec<DirEntry>> {
+    // Going through `.` needs the right to search the folder as well as to list it.
+    match folder.join(".").read_dir().and_then(Iterator::collect) {
+        Err(error) if is_absent(&error) => Ok(Vec::new()),
+        listing => listing,
+    }
+}
+
+/// The longest start of `path` that can be looked at.
+pub fn nearest_visible(path: &Path) -> Option<&Path> {
+    path.ancestors()
+        .find(|above| above.symlink_metadata().is_ok())
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
+}
+
+/// `path` without links. Parts that do not exist yet are kept as written.
+pub fn real_path(path: &Path) -> PathBuf {
+    trace(path).real
+}
+
+pub fn trace(path: &Path) -> Trace {
+    let mut trace = Trace {
+        exists: true,
+        ..Trace::default()
+    };
+    follow(&mut trace, path);
+    trace
+}
+
+fn follow(trace: &mut Trace, path: &Path) {
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(trace.real.pop()),
+            Component::RootDir | Component::Prefix(_) => trace.real = PathBuf::from("/"),
+            Component::Normal(name) => enter(trace, Path::new(name)),
+        }
+    }
+}
+
+fn enter(trace: &mut Trace, name: &Path) {
+    trace.real.push(name);
+    match std::fs::read_link(&trace.real) {
+        Ok(target) if trace.links.len() < MAX_LINKS => {
+            trace.links.push((trace.real.clone(), target.clone()));
+            trace.real.pop();
+            follow(trace, &target);
+        }
+        // It exists, and is not a link.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+        _ => trace.exists = false,
+    }
+}
+
+/// Tells one state of a file from another. Symbolic links are followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    /// File systems hand a freed inode number straight to the next new file.
+    born: Option<SystemTime>,
+    changed: Option<(i64, i64, u64)>,
+}
+
+impl Stamp {
+    pub fn identity_of(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            born: metadata.created().ok(),
+            changed: None,
+        }
+    }
+
+    /// Differs once another file takes the name.
+    pub fn identity(path: &Path) -> Option<Self> {
+        Some(Self::identity_of(&path.metadata().ok()?))
+    }
+
+    pub fn without_content(self) -> Self {
+        Self {
+            changed: None,
+            ..self
+        }
+    }
+
+    /// Also differs once the file, or the folder's list of entries, is changed in place.
+    pub fn content(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        let changed = Some((metadata.ctime(), metadata.ctime_nsec(), metadata.len()));
+        Some(Self {
+            changed,
+            ..Self::identity_of(&metadata)
+        })
+    }
+}

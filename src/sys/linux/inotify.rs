@@ -1,0 +1,173 @@
+//! Folder watches that leave room for the user's other programs.
+
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use crate::sys::inotify::FolderEvent;
+
+/// Others can change these behind the kernel's back: NFS, SMB, CIFS, 9P, FUSE (and virtiofs), Ceph.
+const REMOTE_FILE_SYSTEMS: [u32; 6] = [
+    0x6969,
+    0xfe53_4d42,
+    0xff53_4d42,
+    0x0102_1997,
+    0x6573_5546,
+    0x00c3_6400,
+];
+/// The machine's limit, and that of the user namespace.
+const LIMIT_FILES: [&str; 2] = [
+    "/proc/sys/fs/inotify/max_user_watches",
+    "/proc/sys/user/max_inotify_watches",
+];
+const MAX_SHARES: usize = 256;
+const MIN_SHARE_SIZE: usize = 128;
+
+#[derive(Debug)]
+pub struct FolderWatch {
+    inotify: Option<OwnedFd>,
+    in_use: usize,
+    quota: Quota,
+}
+
+/// Editors need watches too, so all of a user's servers share half of the limit.
+///
+/// That half is cut into shares. A server holds a share by binding an abstract socket with the
+/// share's name, which the kernel frees however the server ends.
+#[derive(Debug)]
+struct Quota {
+    share_size: usize,
+    untried: std::ops::Range<usize>,
+    held: Vec<UnixDatagram>,
+}
+
+impl Quota {
+    fn new() -> Self {
+        let read = |file| {
+            std::fs::read_to_string(file)
+                .ok()?
+                .trim()
+                .parse::<usize>()
+                .ok()
+        };
+        let half = LIMIT_FILES
+            .into_iter()
+            .filter_map(read)
+            .min()
+            .unwrap_or(8192)
+            / 2;
+        let share_size = (half / MAX_SHARES).max(MIN_SHARE_SIZE);
+        Self {
+            share_size,
+            untried: 0..half / share_size,
+            held: Vec::new(),
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.held.len() * self.share_size
+    }
+
+    /// Returns whether a share was to be had.
+    fn grow(&mut self) -> bool {
+        let user = rustix::process::geteuid().as_raw();
+        let claim = |share| {
+            let name = SocketAddr::from_abstract_name(format!("shellfence-watches-{user}-{share}"));
+            let socket = UnixDatagram::bind_addr(&name.ok()?).ok()?;
+            // Only the name is wanted.
+            let _ = socket.shutdown(std::net::Shutdown::Both);
+            Some(socket)
+        };
+        let claimed = self.untried.find_map(claim);
+        claimed.map(|socket| self.held.push(socket)).is_some()
+    }
+
+    fn halve_for_good(&mut self) {
+        self.held.truncate(self.held.len() / 2);
+        self.untried = 0..0;
+    }
+}
+
+impl Default for FolderWatch {
+    fn default() -> Self {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        Self {
+            inotify,
+            in_use: 0,
+            quota: Quota::new(),
+        }
+    }
+}
+
+impl FolderWatch {
+    /// `None` if this folder cannot be watched, and must be polled.
+    pub fn add(&mut self, folder: &Path) -> Option<i32> {
+        let inotify = self.inotify.as_ref()?;
+        if self.in_use >= self.quota.size() && !self.quota.grow() {
+            return None;
+        }
+        if REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder).ok()?.f_type as u32)) {
+            return None;
+        }
+        let changes =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ATTRIB;
+        let added = inotify::add_watch(
+            inotify,
+            folder,
+            changes | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW,
+        );
+        match added {
+            Ok(_) => self.in_use += 1,
+            // Other programs hold more than their half, and this one has taken the rest.
+            Err(Errno::NOSPC) => self.quota.halve_for_good(),
+            Err(_) => {}
+        }
+        added.ok()
+    }
+
+    pub fn remove(&mut self, watch: i32) {
+        self.in_use -= 1;
+        if let Some(inotify) = &self.inotify {
+            // The kernel has already removed the watch of a folder that is gone.
+            let _ = inotify::remove_watch(inotify, watch);
+        }
+    }
+
+    /// Whether the user has run out of watches. Remove them all, and add what can still be had.
+    pub fn holds_too_many(&self) -> bool {
+        self.in_use > self.quota.size()
+    }
+
+    /// Returns false if events were lost.
+    pub fn drain(&mut self, mut handle: impl FnMut(FolderEvent)) -> bool {
+        let Some(inotify) = &self.inotify else {
+            return true;
+        };
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut reader = inotify::Reader::new(inotify, &mut buffer);
+        let mut is_complete = true;
+        loop {
+            let event = match reader.next() {
+                Ok(event) => event,
+                Err(error) => return is_complete && error == Errno::AGAIN,
+            };
+            is_complete &= !event
+                .events()
+                .intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT);
+            if let Some(name) = event.file_name() {
+                handle(FolderEvent {
+                    watch: event.wd(),
+                    name: OsStr::from_bytes(name.to_bytes()).into(),
+                    attributes_only: event.events().contains(ReadFlags::ATTRIB),
+                });
+            }
+        }
+    }
+}

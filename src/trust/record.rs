@@ -1,0 +1,275 @@
+//! What the owner has accepted: one record for each policy file, kept where no command can see it.
+//!
+//! The owner's terminal and the client that starts a server need not agree on `XDG_STATE_HOME`.
+//! So a record is kept in the default state folder, and in the named one as well.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{ConfigError, Sources};
+use crate::model::text;
+use crate::sys::{fs, user};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrustRecord {
+    version: u32,
+    pub path: PathBuf,
+    /// The file counts even when it is merely found.
+    pub trusted: bool,
+    /// Only the accepted text counts.
+    pub pinned: bool,
+    /// The text that the owner last accepted, or that was in force when a hold began.
+    pub accepted: String,
+    pub(super) hold: Option<Hold>,
+}
+
+/// Marks versions of the file that a command may have written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Hold {
+    /// Such a command may still be running, so every version is suspect.
+    Open,
+    /// Those commands have ended, and left the version with this SHA-256.
+    On(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Distrust {
+    NotTrusted,
+    ChangedSincePin,
+    ChangedWhileExposed,
+}
+
+/// Which servers will find a record that has been written.
+#[derive(Debug, PartialEq)]
+pub enum Reach {
+    EveryServer,
+    /// The default state folder cannot be written.
+    OnlyWithVariable,
+}
+
+fn folders() -> impl Iterator<Item = PathBuf> {
+    user::state_dirs()
+        .into_iter()
+        .map(|state| state.join("trust"))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> ConfigError {
+    ConfigError::new(
+        path.display(),
+        format!("this trust record cannot be read: {}", text::cause(error)),
+    )
+}
+
+impl TrustRecord {
+    /// For a file that the owner has said nothing about.
+    pub fn blank(policy: &Path) -> Self {
+        Self {
+            version: VERSION,
+            path: policy.into(),
+            trusted: false,
+            pinned: false,
+            accepted: String::new(),
+            hold: None,
+        }
+    }
+
+    /// Where copies of the record for `policy` may be. The default place is first.
+    pub(super) fn locations(policy: &Path) -> Vec<PathBuf> {
+        let Some((folder, name)) = policy.parent().zip(policy.file_name()) else {
+            return Vec::new();
+        };
+        // The folder is resolved but the name is not, so that a link in the file's place can be swapped.
+        let hash = text::sha256(fs::real_path(folder).join(name).as_os_str().as_bytes());
+        folders()
+            .map(|folder| folder.join(format!("{hash}.json")))
+            .collect()
+    }
+
+    pub fn read(policy: &Path) -> Result<Self, ConfigError> {
+        let mut copies = Vec::new();
+        for location in Self::locations(policy) {
+            copies.extend(Self::read_copy(&location)?);
+        }
+        let record = copies
+            .into_iter()
+            .reduce(Self::reconcile)
+            .unwrap_or_else(|| Self::blank(policy));
+        Ok(Self {
+            path: policy.into(),
+            ..record
+        })
+    }
+
+    fn read_copy(location: &Path) -> Result<Option<Self>, ConfigError> {
+        let content = match std::fs::read(location) {
+            Ok(content) => content,
+            Err(error) if fs::is_out_of_reach(&error, location) => return Ok(None),
+            Err(error) => return Err(unreadable(location, &error)),
+        };
+        let fault = match serde_json::from_slice::<Self>(&content) {
+            Ok(record) if record.version == VERSION => return Ok(Some(record)),
+            Ok(_) => "this trust record is from a newer release; upgrade shellfence",
+            Err(_) => "this trust record is damaged; check the policy, then run `shellfence trust`",
+        };
+        Err(ConfigError::new(location.display(), fault))
+    }
+
+    /// Every writer updates the default copy, so it is the later one. But a writer that could not
+    /// see the named copy cannot have meant to lift its pin.
+    fn reconcile(default: Self, named: Self) -> Self {
+        if named.pinned && !default.pinned {
+            Self {
+                trusted: default.trusted,
+                ..named
+            }
+        } else {
+            default
+        }
+    }
+
+    /// Every policy file that counts when it is merely found.
+    pub(super) fn trusted_files() -> Result<Vec<PathBuf>, ConfigError> {
+        let mut files = Vec::new();
+        for folder in folders() {
+            let entries = match fs::list(&folder) {
+                Err(error) if fs::is_out_of_reach(&error, &folder) => continue,
+                listing => listing.map_err(|error| unreadable(&folder, &error))?,
+            };
+            // No server starts on a record that it cannot read, so such a file needs no protection.
+            let records = entries
+                .iter()
+                .filter_map(|entry| Self::read_copy(&entry.path()).ok()?);
+            files.extend(
+                records
+                    .filter(|record| record.trusted)
+                    .map(|record| record.path),
+            );
+        }
+        Ok(files)
+    }
+
+    /// The record once the owner has accepted `text`. A file that is pinned stays pinned.
+    pub fn accepting(self, text: String, pin: bool) -> Self {
+        Self {
+            trusted: true,
+            pinned: pin || self.pinned,
+            accepted: text,
+            hold: None,
+            ..self
+        }
+    }
+
+    pub fn revoked(self) -> Self {
+        Self {
+            trusted: false,
+            pinned: false,
+            ..self
+        }
+    }
+
+    pub fn write(&self) -> io::Result<Reach> {
+        let content = serde_json::to_vec_pretty(self)?;
+        match &Self::locations(&self.path)[..] {
+            [] => Err(io::Error::other("set HOME or XDG_STATE_HOME")),
+            [only] => replace(only, &content).map(|()| Reach::EveryServer),
+            [default, named, ..] => {
+                replace(named, &content)?;
+                match replace(default, &content) {
+                    Ok(()) => Ok(Reach::EveryServer),
+                    // An older copy that stayed there would overrule this one.
+                    Err(error) if default.exists() => Err(error),
+                    Err(_) => Ok(Reach::OnlyWithVariable),
+                }
+            }
+        }
+    }
+
+    /// Whether any version of the file counts.
+    pub(super) fn counts(&self, sources: &Sources) -> bool {
+        self.trusted || sources.names_file()
+    }
+
+    /// Why `content` must wait for `shellfence trust`, if it must.
+    pub(super) fn distrust(&self, sources: &Sources, content: &str) -> Option<Distrust> {
+        let is_held = || match &self.hold {
+            Some(Hold::On(hash)) => *hash == text::sha256(content),
+            hold => hold.is_some(),
+        };
+        if !self.counts(sources) {
+            Some(Distrust::NotTrusted)
+        } else if content == self.accepted {
+            None
+        } else if self.pinned {
+            Some(Distrust::ChangedSincePin)
+        } else {
+            is_held().then_some(Distrust::ChangedWhileExposed)
+        }
+    }
+}
+
+fn replace(location: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = location.parent().unwrap_or(location);
+    fs::create_private_dir(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(location)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn trusted(text: &str) -> TrustRecord {
+        TrustRecord::blank("/work/policy.toml".as_ref()).accepting(text.into(), false)
+    }
+
+    #[test]
+    fn a_version_waits_only_under_a_pin_or_a_hold_on_it() {
+        let found = Sources::new("/work".into(), None, Vec::new());
+        let held = |hold| TrustRecord {
+            hold: Some(hold),
+            ..trusted("a")
+        };
+        let cases = [
+            (trusted("a"), "b", None),
+            (trusted("a").revoked(), "a", Some(Distrust::NotTrusted)),
+            (trusted("a").accepting("a".into(), true), "a", None),
+            (
+                trusted("a").accepting("a".into(), true),
+                "b",
+                Some(Distrust::ChangedSincePin),
+            ),
+            (held(Hold::Open), "b", Some(Distrust::ChangedWhileExposed)),
+            (
+                held(Hold::On(text::sha256("b"))),
+                "b",
+                Some(Distrust::ChangedWhileExposed),
+            ),
+            (held(Hold::On(text::sha256("b"))), "c", None),
+        ];
+        for (record, content, wanted) in cases {
+            assert_eq!(
+                record.distrust(&found, content),
+                wanted,
+                "{record:?} {content}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_pin_in_either_copy_holds_and_a_revocation_does_too() {
+        let pinned = || trusted("a").accepting("a".into(), true);
+        assert_eq!(TrustRecord::reconcile(trusted("b"), pinned()), pinned());
+        assert_eq!(TrustRecord::reconcile(pinned(), trusted("b")), pinned());
+        assert!(!TrustRecord::reconcile(pinned().revoked(), pinned()).trusted);
+    }
+}

@@ -1,0 +1,85 @@
+//! A fence as plain data, ready for a cell to apply.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_with::{FromInto, serde_as};
+
+/// serde refuses a path that is not UTF-8, and file names need not be.
+type Raw = FromInto<OsString>;
+
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    #[serde_as(as = "Raw")]
+    pub path: PathBuf,
+    pub access: Access,
+    /// The owner did not write it, so it is left out if a cell cannot reach it.
+    pub is_optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    /// The names in a folder, and no more.
+    List,
+    Read,
+    Write,
+}
+
+/// All paths are free of links, and all lists are sorted.
+#[serde_as]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Layout {
+    pub grants: Vec<Grant>,
+    /// `/` was granted, and stands in `grants` as the folders below it.
+    pub has_root: bool,
+    /// Symbolic links that lead to the grants.
+    #[serde_as(as = "Vec<(Raw, Raw)>")]
+    pub links: Vec<(PathBuf, PathBuf)>,
+    #[serde_as(as = "Vec<Raw>")]
+    pub hidden: Vec<PathBuf>,
+    #[serde_as(as = "Vec<Raw>")]
+    pub protected: Vec<PathBuf>,
+    /// Mounts that a cell confirms before each request.
+    #[serde_as(as = "Vec<Raw>")]
+    pub recheck: Vec<PathBuf>,
+    /// Without mounts: the grants, with the hidden and protected paths cut out of them.
+    pub carved: Vec<Grant>,
+}
+
+impl Layout {
+    /// The innermost grant around `path`.
+    pub fn grant_of(&self, path: &Path) -> Option<&Grant> {
+        self.grants
+            .iter()
+            .rfind(|grant| path.starts_with(&grant.path))
+    }
+
+    pub fn is_granted(&self, path: &Path) -> bool {
+        self.grant_of(path).is_some()
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        self.grant_of(path)
+            .is_some_and(|grant| grant.access == Access::Write)
+    }
+
+    /// Whether some grant lies at or below `path`.
+    pub fn holds_grant(&self, path: &Path) -> bool {
+        self.grants.iter().any(|grant| grant.path.starts_with(path))
+    }
+
+    /// The hidden paths, then the protected ones.
+    pub fn masks(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.iter().chain(&self.protected)
+    }
+
+    /// Takes out `top`, and all that lies below it.
+    pub fn remove_tree(&mut self, top: &Path) {
+        self.grants.retain(|grant| !grant.path.starts_with(top));
+        for paths in [&mut self.hidden, &mut self.protected, &mut self.recheck] {
+            paths.retain(|path| !path.starts_with(top));
+        }
+    }
+}

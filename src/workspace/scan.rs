@@ -1,0 +1,485 @@
+//! Knows where the files to hide and protect are. It walks the workspace once, and then follows its changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::{DirEntry, FileType};
+use std::ops::Bound;
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::ViewError;
+use super::gitlinks::Gitlinks;
+use super::patterns::{Patterns, is_protected_name, is_secret_file_name};
+use crate::git;
+use crate::host::system;
+use crate::sys::fs::{self, Stamp};
+use crate::sys::inotify::FolderWatch;
+
+/// Folders that tools fill. If git ignores one, the built-in lists apply only to its top level.
+/// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`, are not listed.
+const BULK_NAMES: [&str; 10] = [
+    "node_modules",
+    "target",
+    ".venv",
+    "venv",
+    "__pycache__",
+    ".tox",
+    ".gradle",
+    ".next",
+    ".cache",
+    ".mypy_cache",
+];
+const GIT_DATA_NAMES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
+/// A mask cannot name a longer path, since a cell puts its own prefix in front.
+const MAX_PATH_BYTES: usize = 3800;
+/// Up to this many changed files are examined on the thread that serves calls.
+const FEW_CHANGES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Hidden,
+    /// A folder that cannot be searched to its end, and so is hidden whole.
+    Unlistable,
+    Protected,
+    /// Tells git which settings or hooks to use.
+    GitControl,
+    Socket,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Zone {
+    Tree,
+    /// The top of a folder that tools fill.
+    BulkTop,
+    /// Only the owner's own patterns apply.
+    Bulk,
+    Git,
+}
+
+/// What to scan. Profiles that agree on this share one scan.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ScanSpec {
+    pub workspace: PathBuf,
+    pub outside_git_dir: Option<PathBuf>,
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Scan {
+    pub spec: ScanSpec,
+    pub patterns: Patterns,
+    pub found: BTreeMap<PathBuf, Finding>,
+    pub gitlinks: Gitlinks,
+    /// Rises whenever a view made from this scan may have become untrue.
+    pub generation: u64,
+    watch: FolderWatch,
+    folders: BTreeMap<PathBuf, (Zone, Option<i32>)>,
+    by_watch: HashMap<i32, PathBuf>,
+    /// Folders without a watch, with their state when they were listed.
+    polled: HashMap<PathBuf, Option<Stamp>>,
+    root_stamp: Option<Stamp>,
+    changed: BTreeSet<PathBuf>,
+    /// To be examined at the next `poll`, and not in this round.
+    changed_later: Vec<PathBuf>,
+    relist: Vec<PathBuf>,
+    must_start_over: bool,
+    must_follow_gitlinks: bool,
+}
+
+/// How much work `catch_up` has before it.
+#[derive(PartialEq, Eq)]
+pub enum Staleness {
+    None,
+    Small,
+    Large,
+}
+
+fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    let from = map.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
+    from.map(|(path, _)| path)
+        .take_while(move |path| path.starts_with(top))
+}
+
+impl Scan {
+    pub fn new(spec: ScanSpec) -> Result<Self, ViewError> {
+        Ok(Self {
+            patterns: Patterns::new(&spec.workspace, &spec.hide, &spec.protect)?,
+            spec,
+            found: BTreeMap::new(),
+            gitlinks: Gitlinks::default(),
+            generation: 0,
+            watch: FolderWatch::default(),
+            folders: BTreeMap::new(),
+            by_watch: HashMap::new(),
+            polled: HashMap::new(),
+            root_stamp: None,
+            changed: BTreeSet::new(),
+            changed_later: Vec::new(),
+            relist: Vec::new(),
+            must_start_over: true,
+            must_follow_gitlinks: true,
+        })
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = (&PathBuf, Finding)> {
+        let behind_gitlinks = self
+            .gitlinks
+            .controls
+            .iter()
+            .filter(|path| self.patterns.protects(path, path.is_dir(), true));
+        self.found
+            .iter()
+            .map(|(path, kind)| (path, *kind))
+            .chain(behind_gitlinks.map(|path| (path, Finding::GitControl)))
+    }
+
+    /// With nothing changed, this is one read, one stat, and another for each repository.
+    pub fn poll(&mut self) -> Staleness {
+        let is_complete = self.watch.drain(|event| {
+            let Some(path) = self
+                .by_watch
+                .get(&event.watch)
+                .map(|folder| folder.join(event.name))
+            else {
+                return;
+            };
+            let may_alter_listing = self.found.get(&path) == Some(&Finding::Unlistable)
+                || (self.folders.contains_key(&path) && path.join(".").read_dir().is_err());
+            if !event.attributes_only || may_alter_listing {
+                self.changed.insert(path);
+            }
+        });
+        self.must_start_over |= self.changed_later.contains(&self.spec.workspace);
+        self.changed.extend(self.changed_later.drain(..));
+        self.must_start_over |=
+            !is_complete || Stamp::identity(&self.spec.workspace) != self.root_stamp;
+        let moved = self
+            .polled
+            .iter()
+            .filter(|(folder, stamp)| stamp.is_none() || Stamp::content(folder) != **stamp);
+        self.relist.extend(moved.map(|(folder, _)| folder.clone()));
+        self.must_follow_gitlinks |= !self.gitlinks.is_current();
+        match self.must_start_over
+            || self.must_follow_gitlinks
+            || !self.relist.is_empty()
+            || self.changed.len() > FEW_CHANGES
+        {
+            false if self.changed.is_empty() => Staleness::None,
+            false if !self.changed.iter().any(|path| path.is_dir()) => Staleness::Small,
+            _ => Staleness::Large,
+        }
+    }
+
+    pub fn catch_up(&mut self) {
+        let generation_before = self.generation;
+        if std::mem::take(&mut self.must_start_over) {
+            self.start_over();
+        }
+        for folder in std::mem::take(&mut self.relist) {
+            self.compare_listing(&folder);
+        }
+        while let Some(path) = self.changed.pop_first() {
+            self.examine(&path);
+        }
+        if self.watch.holds_too_many() {
+            self.start_over();
+        }
+        if std::mem::take(&mut self.must_follow_gitlinks) || self.generation != generation_before {
+            self.follow_gitlinks();
+        }
+    }
+
+    fn start_over(&mut self) {
+        self.changed.clear();
+        self.relist.clear();
+        self.root_stamp = Stamp::identity(&self.spec.workspace);
+        self.generation += 1;
+        self.forget("/".as_ref());
+        let mut tops = vec![(self.spec.workspace.clone(), Zone::Tree)];
+        tops.extend(
+            self.spec
+                .outside_git_dir
+                .clone()
+                .map(|git_dir| (git_dir, Zone::Git)),
+        );
+        self.walk(tops);
+    }
+
+    fn follow_gitlinks(&mut self) {
+        let controls = self
+            .found
+            .iter()
+            .filter(|(_, kind)| **kind == Finding::GitControl)
+            .map(|(path, _)| path);
+        let dot_gits = controls.filter_map(|path| {
+            path.ancestors()
+                .take(2)
+                .find(|place| place.ends_with(".git"))
+        });
+        let work_trees: BTreeSet<_> = dot_gits
+            .filter_map(Path::parent)
+            .chain([&*self.spec.workspace])
+            .collect();
+        let is_listed = |folder: &Path| {
+            self.folders
+                .get(folder)
+                .is_some_and(|(zone, _)| *zone != Zone::Bulk)
+                && self.found.get(folder) != Some(&Finding::Unlistable)
+        };
+        let affects_views =
+            |gitlinks: &Gitlinks| !gitlinks.controls.is_empty() || gitlinks.error.is_some();
+        let affected_views = affects_views(&self.gitlinks);
+        self.gitlinks
+            .follow(work_trees.into_iter().map(Into::into).collect(), is_listed);
+        if affected_views || affects_views(&self.gitlinks) {
+            self.generation += 1;
+        }
+    }
+
+    /// Queues the entries of a polled folder that may differ from what is known.
+    fn compare_listing(&mut self, folder: &Path) {
+        self.polled
+            .entry(folder.into())
+            .and_modify(|stamp| *stamp = settled_stamp(folder));
+        let listed: BTreeSet<_> = self
+            .list(folder)
+            .into_iter()
+            .map(|(name, _)| folder.join(name))
+            .collect();
+        let known = below(&self.folders, folder).chain(below(&self.found, folder));
+        let gone: Vec<_> = known
+            .filter(|path| path.parent() == Some(folder) && !listed.contains(*path))
+            .cloned()
+            .collect();
+        self.changed.extend(
+            listed
+                .into_iter()
+                .filter(|path| !self.polled.contains_key(path))
+                .chain(gone),
+        );
+    }
+
+    fn examine(&mut self, path: &Path) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
+            return;
+        };
+        let Some((zone, _)) = self.folders.get(folder).copied() else {
+            return;
+        };
+        self.forget(path);
+        let metadata = match path.symlink_metadata() {
+            Ok(metadata) => metadata,
+            Err(error) if fs::is_absent(&error) => return,
+            Err(_) => return self.record(folder.into(), Finding::Unlistable),
+        };
+        if metadata.is_file() && metadata.nlink() > 1 && zone == Zone::Tree {
+            // It may be another name for a hidden file.
+            self.generation += 1;
+        }
+        if name == "HEAD" || name == "refs" {
+            // The folder may just have become a git folder.
+            let controls = git::CONTROL_NAMES.map(|name| folder.join(name));
+            self.changed.extend(
+                controls
+                    .into_iter()
+                    .filter(|control| !self.found.contains_key(control)),
+            );
+        }
+        self.must_follow_gitlinks |= name == ".git";
+        let subfolder = self.visit(folder, name, metadata.file_type(), zone);
+        self.walk(subfolder.into_iter().collect());
+    }
+
+    fn forget(&mut self, top: &Path) {
+        for path in below(&self.found, top).cloned().collect::<Vec<_>>() {
+            self.found.remove(&path);
+            self.generation += 1;
+        }
+        for folder in below(&self.folders, top).cloned().collect::<Vec<_>>() {
+            self.polled.remove(&folder);
+            // A folder that moved keeps its watch, which may already be filed under its new place.
+            let watch = self.folders.remove(&folder).and_then(|(_, watch)| watch);
+            if let Some(watch) = watch.filter(|watch| self.by_watch.get(watch) == Some(&folder)) {
+                self.by_watch.remove(&watch);
+                self.watch.remove(watch);
+            }
+        }
+    }
+
+    fn walk(&mut self, mut pending: Vec<(PathBuf, Zone)>) {
+        while let Some((folder, zone)) = pending.pop() {
+            // The watch comes first, so that nothing can slip in between the two.
+            let watch = self.watch.add(&folder);
+            match watch {
+                Some(watch) => drop(self.by_watch.insert(watch, folder.clone())),
+                None => drop(self.polled.insert(folder.clone(), settled_stamp(&folder))),
+            }
+            self.folders.insert(folder.clone(), (zone, watch));
+            for (name, kind) in self.list(&folder) {
+                pending.extend(self.visit(&folder, &name, kind, zone));
+            }
+        }
+    }
+
+    /// A folder that cannot be listed to its end is filed as such, and has no entries.
+    fn list(&mut self, folder: &Path) -> Vec<(OsString, FileType)> {
+        let with_kind = |entry: DirEntry| match entry.file_type() {
+            Err(error) if fs::is_absent(&error) => None,
+            kind => Some(kind.map(|kind| (entry.file_name(), kind))),
+        };
+        let listing = fs::list(folder)
+            .and_then(|entries| entries.into_iter().filter_map(with_kind).collect());
+        listing.unwrap_or_else(|error| {
+            // Only a change of mode comes with an event. After any other fault, the next call looks again.
+            if crate::sys::lacks_descriptors(&error) {
+                self.must_start_over = true;
+            } else if error.kind() != std::io::ErrorKind::PermissionDenied {
+                self.changed_later.push(folder.into());
+            }
+            self.record(folder.into(), Finding::Unlistable);
+            Vec::new()
+        })
+    }
+
+    fn record(&mut self, path: PathBuf, finding: Finding) {
+        self.found.insert(path, finding);
+        self.generation += 1;
+    }
+
+    /// Files one entry. Returns it if it is a folder that must be walked.
+    fn visit(
+        &mut self,
+        folder: &Path,
+        name: &OsStr,
+        kind: FileType,
+        zone: Zone,
+    ) -> Option<(PathBuf, Zone)> {
+        let is_control = zone != Zone::Bulk && is_git_control(folder, name, kind, zone);
+        let is_ordinary =
+            kind.is_file() && !is_control && !name.as_encoded_bytes().starts_with(b".");
+        if is_ordinary && self.patterns.is_empty() {
+            return None;
+        }
+        let path = folder.join(name);
+        let has_built_ins = matches!(zone, Zone::Tree | Zone::BulkTop);
+        let is_secret = has_built_ins && is_secret_file_name(name) && !path.is_dir();
+        let is_protected = is_control || (has_built_ins && is_protected_name(name));
+        let is_folder =
+            kind.is_dir() || (kind.is_symlink() && !self.patterns.is_empty() && path.is_dir());
+        let finding = if self.patterns.hides(&path, is_folder, is_secret) {
+            Some(Finding::Hidden)
+        } else if self.patterns.protects(&path, is_folder, is_protected) {
+            Some(if is_control {
+                Finding::GitControl
+            } else {
+                Finding::Protected
+            })
+        } else {
+            kind.is_socket().then_some(Finding::Socket)
+        };
+        if path.as_os_str().len() > MAX_PATH_BYTES && (finding.is_some() || kind.is_dir()) {
+            self.record(folder.into(), Finding::Unlistable);
+            return None;
+        }
+        if let Some(finding) = finding {
+            self.record(path.clone(), finding);
+        }
+        if !kind.is_dir() || finding == Some(Finding::Hidden) {
+            return None;
+        }
+        let zone = self.zone_of(&path, name, zone)?;
+        Some((path, zone))
+    }
+
+    /// `None` for a folder that need not be searched.
+    fn zone_of(&self, path: &Path, name: &OsStr, outer: Zone) -> Option<Zone> {
+        let is_named = |names: &[&str]| names.iter().any(|listed| name == *listed);
+        match outer {
+            _ if system::needs_no_search(path) => None,
+            Zone::Git if is_named(&GIT_DATA_NAMES) && !path.join("config").is_file() => None,
+            Zone::Tree | Zone::BulkTop if name == ".git" => Some(Zone::Git),
+            Zone::Tree if is_named(&BULK_NAMES) && self.is_ignored(path) => Some(Zone::BulkTop),
+            Zone::BulkTop => self.patterns.adds_names().then_some(Zone::Bulk),
+            zone => Some(zone),
+        }
+    }
+
+    fn is_ignored(&self, folder: &Path) -> bool {
+        // Tools such as venv and mypy put a `.gitignore` holding `*` in their own folder.
+        let inside = folder.join("entry");
+        let mut holders = folder
+            .ancestors()
+            .take_while(|holder| holder.starts_with(&self.spec.workspace));
+        let verdict = holders.find_map(|holder| {
+            let text = crate::config::read_text(&holder.join(".gitignore")).ok()?;
+            let name = folder.file_name()?.to_str()?;
+            let mut builder = ignore::gitignore::GitignoreBuilder::new(holder);
+            // Compiling a whole file of patterns costs milliseconds, and only those that name the folder matter.
+            for line in text
+                .lines()
+                .filter(|line| line.contains(name) || line.trim() == "*")
+            {
+                let _ = builder.add_line(None, line);
+            }
+            let matcher = builder.build().ok()?;
+            let matched = matcher.matched_path_or_any_parents(&inside, false);
+            (!matched.is_none()).then(|| matched.is_ignore())
+        });
+        verdict == Some(true)
+    }
+
+    /// Every file in the scanned folders that has one of these devices and inodes.
+    pub fn names_of(&self, inodes: &[(u64, u64)]) -> Result<Vec<PathBuf>, ViewError> {
+        let may_be_same = |entry: &DirEntry| inodes.iter().any(|(_, inode)| *inode == entry.ino());
+        let is_same = |entry: &DirEntry| {
+            entry
+                .metadata()
+                .is_ok_and(|file| inodes.contains(&(file.dev(), file.ino())))
+        };
+        let is_open = |folder: &&PathBuf| {
+            folder
+                .ancestors()
+                .all(|above| self.found.get(above) != Some(&Finding::Unlistable))
+        };
+        let mut names = Vec::new();
+        for folder in self.folders.keys().filter(is_open) {
+            let entries = fs::list(folder).map_err(ViewError::searching(folder))?;
+            names.extend(
+                entries
+                    .into_iter()
+                    .filter(may_be_same)
+                    .filter(is_same)
+                    .map(|entry| entry.path()),
+            );
+        }
+        Ok(names)
+    }
+}
+
+fn is_git_control(folder: &Path, name: &OsStr, kind: FileType, zone: Zone) -> bool {
+    if name == ".git" {
+        return !kind.is_dir();
+    }
+    if !git::CONTROL_NAMES.iter().any(|control| name == *control) {
+        return false;
+    }
+    match zone {
+        // Below `modules`, a folder may be a submodule that happens to have such a name.
+        Zone::Git => {
+            !kind.is_dir() || !folder.ends_with("modules") || folder.join("config").is_file()
+        }
+        _ if kind.is_dir() && name != "hooks" => false,
+        _ => {
+            folder.join("HEAD").exists()
+                && (folder.join("refs").is_dir() || folder.join("commondir").exists())
+        }
+    }
+}
+
+/// `None` while the folder's last change is so recent that another could share its timestamp.
+fn settled_stamp(folder: &Path) -> Option<Stamp> {
+    let age = SystemTime::now().duration_since(folder.metadata().ok()?.modified().ok()?);
+    Stamp::content(folder).filter(|_| age.map_or(true, |age| age > Duration::from_millis(20)))
+}

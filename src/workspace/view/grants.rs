@@ -1,0 +1,225 @@
+//! Turns a profile's grants into real paths.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{View, ViewInputs};
+use crate::host::system;
+use crate::model::paths::Trace;
+use crate::model::{Mode, Profile};
+use crate::sys::fs::{self, Stamp};
+use crate::sys::user;
+use crate::workspace::{Access, Grant, ViewError};
+
+const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/dev/pts"];
+
+/// Why a path is granted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    System,
+    Implied,
+    Written,
+}
+
+/// A grant as the profile has it.
+struct Wanted<'a> {
+    path: &'a Path,
+    access: Access,
+    origin: Origin,
+}
+
+fn is_to_be_made(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"/")
+}
+
+/// Makes the folders that a view of this profile takes to exist.
+pub fn create_missing_folders(profile: &Profile) -> Result<(), ViewError> {
+    if profile.mode == Mode::Off {
+        return Ok(());
+    }
+    // A folder inside it must not bring back a workspace that the owner removed.
+    require_workspace(profile)?;
+    for path in profile
+        .write
+        .iter()
+        .filter(|path| is_to_be_made(path) && !path.exists())
+    {
+        if fs::trace(path)
+            .link_leaving(&profile.writable_by_any)
+            .is_none()
+        {
+            std::fs::create_dir_all(path)
+                .map_err(|error| ViewError::CannotCreate(path.clone(), error))?;
+        }
+    }
+    // Otherwise a command could make one, and write its own trust records.
+    for state in user::state_dirs()
+        .into_iter()
+        .filter(|state| !state.exists())
+    {
+        let real = fs::real_path(&state);
+        if profile
+            .write_roots()
+            .any(|root| real.starts_with(fs::real_path(root)))
+        {
+            fs::create_private_dir(&state)
+                .map_err(|error| ViewError::CannotCreate(state, error))?;
+        }
+    }
+    Ok(())
+}
+
+fn require_workspace(profile: &Profile) -> Result<(), ViewError> {
+    match profile.workspace.metadata() {
+        Err(error) if fs::is_absent(&error) => {
+            Err(ViewError::WorkspaceGone(profile.workspace.clone()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn wanted<'a>(profile: &'a Profile, inputs: &'a ViewInputs) -> Vec<Wanted<'a>> {
+    let in_workspace = if profile.workspace_writable {
+        Access::Write
+    } else {
+        Access::Read
+    };
+    let mut wanted = Vec::new();
+    let mut add = |path: &'a Path, access, origin| {
+        wanted.push(Wanted {
+            path,
+            access,
+            origin,
+        })
+    };
+    add(&profile.workspace, in_workspace, Origin::Written);
+    for folder in system::SYSTEM_FOLDERS {
+        add(folder.as_ref(), Access::Read, Origin::System);
+    }
+    for path in &profile.implied_read {
+        add(path, Access::Read, Origin::Implied);
+    }
+    for path in &profile.read {
+        add(path, Access::Read, Origin::Written);
+    }
+    for path in &profile.write {
+        add(path, Access::Write, Origin::Written);
+    }
+    if let Some(git_dir) = &inputs.masks.scan.outside_git_dir {
+        add(git_dir, in_workspace, Origin::Implied);
+    }
+    if let Some(scratch) = inputs.scratch {
+        add(scratch, Access::Write, Origin::System);
+    }
+    if profile.has_host_network() {
+        // Often a link into /run.
+        add("/etc/resolv.conf".as_ref(), Access::Read, Origin::Implied);
+    }
+    wanted
+}
+
+impl View {
+    pub(super) fn add_grants(
+        &mut self,
+        profile: &Profile,
+        inputs: &ViewInputs,
+    ) -> Result<(), ViewError> {
+        require_workspace(profile)?;
+        let mut grants = Vec::new();
+        for wanted in wanted(profile, inputs) {
+            match self.resolve(&wanted, &profile.writable_by_any)? {
+                Some(trace) if trace.real.parent().is_none() => {
+                    grants.extend(self.expand_root(wanted.access)?)
+                }
+                Some(trace) => {
+                    self.layout.links.extend(trace.links);
+                    let is_optional = wanted.origin != Origin::Written;
+                    grants.push(Grant {
+                        path: trace.real,
+                        access: wanted.access,
+                        is_optional,
+                    });
+                }
+                None => {}
+            }
+        }
+        grants.sort_by(|a, b| a.path.cmp(&b.path).then(b.access.cmp(&a.access)));
+        self.named_grants = grants.iter().map(|grant| grant.path.clone()).collect();
+        for grant in grants {
+            if self
+                .layout
+                .grant_of(&grant.path)
+                .is_none_or(|outer| outer.access < grant.access)
+            {
+                self.layout.grants.push(grant);
+            }
+        }
+        let mut links = std::mem::take(&mut self.layout.links);
+        links.retain(|(place, _)| !self.layout.is_granted(place));
+        links.sort();
+        links.dedup();
+        self.layout.links = links;
+        Ok(())
+    }
+
+    /// A grant of everything still leaves the system's own programs as they are.
+    fn expand_root(&mut self, access: Access) -> Result<Vec<Grant>, ViewError> {
+        self.layout.has_root = true;
+        let tops = system::top_level_folders().map_err(ViewError::searching("/"))?;
+        let mut grants = Vec::new();
+        for trace in tops
+            .iter()
+            .map(|top| fs::trace(top))
+            .filter(|trace| trace.exists)
+        {
+            self.layout.links.extend(trace.links);
+            let access = if system::is_system_path(&trace.real) {
+                Access::Read
+            } else {
+                access
+            };
+            grants.push(Grant {
+                path: trace.real,
+                access,
+                is_optional: true,
+            });
+        }
+        Ok(grants)
+    }
+
+    /// `None` for a path that does not exist, or that was implied and cannot be trusted.
+    fn resolve(
+        &mut self,
+        wanted: &Wanted,
+        writable: &[PathBuf],
+    ) -> Result<Option<Trace>, ViewError> {
+        let Wanted {
+            path,
+            origin,
+            access,
+        } = *wanted;
+        if origin == Origin::Written || (origin == Origin::Implied && !system::is_system_path(path))
+        {
+            self.depend_on(path, Stamp::identity);
+        }
+        let trace = fs::trace(path);
+        if let Some(folder) = KERNEL_FOLDERS
+            .iter()
+            .find(|folder| trace.real.starts_with(folder))
+        {
+            return Err(ViewError::KernelFolder(folder));
+        }
+        if trace.real == Path::new("/dev") {
+            return Err(ViewError::AllDevices);
+        }
+        let will_exist = trace.exists || (access == Access::Write && is_to_be_made(path));
+        match trace.link_leaving(writable) {
+            Some(link) if origin == Origin::Written => Err(ViewError::PlantedLink {
+                grant: path.into(),
+                link: link.clone(),
+            }),
+            Some(_) => Ok(None),
+            None => Ok(will_exist.then_some(trace)),
+        }
+    }
+}

@@ -1,0 +1,384 @@
+//! Collects the paths to hide and to protect.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::{View, ViewInputs};
+use crate::git;
+use crate::host::system;
+use crate::model::Level;
+use crate::sys::fs::{self, Stamp};
+use crate::sys::user;
+use crate::workspace::ViewError;
+use crate::workspace::scan::{Finding, Scan};
+
+/// Each is a mount, and the kernel allows a namespace 100,000.
+const MAX_MASKS: usize = 20_000;
+/// From this ABI on, Landlock closes the host's Unix sockets.
+const ABI_WITH_SOCKETS: u32 = 9;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mask {
+    Hide,
+    Protect,
+    ProtectForGit,
+}
+
+#[derive(Default)]
+struct Masks {
+    hidden: BTreeSet<PathBuf>,
+    protected: BTreeSet<PathBuf>,
+    /// Those that the scan does not follow.
+    named: BTreeSet<PathBuf>,
+}
+
+impl Masks {
+    /// What cannot be looked at may be there, and a command may open the folder in its way.
+    fn hide_folder_in_the_way(&mut self, path: &Path) {
+        if path
+            .symlink_metadata()
+            .is_err_and(|error| !fs::is_out_of_reach(&error, path))
+        {
+            self.hidden
+                .extend(fs::nearest_visible(path).map(Path::to_owned));
+        }
+    }
+}
+
+fn is_below_any(set: &BTreeSet<PathBuf>, path: &Path) -> bool {
+    path.ancestors().skip(1).any(|above| set.contains(above))
+}
+
+impl View {
+    pub(super) fn add_masks(&mut self, inputs: &ViewInputs) -> Result<(), ViewError> {
+        let mut masks = Masks::default();
+        for path in &inputs.masks.hidden_paths {
+            self.mask_path(path, Mask::Hide, &mut masks);
+        }
+        for path in &inputs.masks.protected_paths {
+            self.mask_path(path, Mask::Protect, &mut masks);
+        }
+        if let Some(scan) = inputs.scan {
+            self.mask_findings(scan, &mut masks);
+            self.mask_what_git_names(scan, &mut masks)?;
+            mask_hard_links(scan, &mut masks)?;
+        }
+        if inputs.level == Level::Outer {
+            let workspace = &inputs.masks.scan.workspace;
+            masks.hidden.retain(|path| !path.starts_with(workspace));
+            masks.protected.retain(|path| !path.starts_with(workspace));
+        }
+        self.mask_host_secrets(&mut masks)?;
+        if inputs.level == Level::Namespaces && inputs.landlock_abi < ABI_WITH_SOCKETS {
+            self.mask_sockets(inputs, &mut masks)?;
+        }
+        self.keep_needed(masks)
+    }
+
+    /// A mask over a grant takes the whole grant away, and one inside another mask has nothing
+    /// left to do.
+    fn keep_needed(&mut self, masks: Masks) -> Result<(), ViewError> {
+        let layout = &mut self.layout;
+        layout
+            .grants
+            .retain(|grant| !is_below_any(&masks.hidden, &grant.path));
+        let shows = |path: &&PathBuf| layout.is_granted(path) && !is_below_any(&masks.hidden, path);
+        let is_open_to_writes = |path: &&PathBuf| {
+            layout.is_writable(path)
+                && !masks.hidden.contains(*path)
+                && !is_below_any(&masks.protected, path)
+        };
+        let hidden = masks.hidden.iter().filter(shows).cloned().collect();
+        let protected = masks
+            .protected
+            .iter()
+            .filter(shows)
+            .filter(is_open_to_writes)
+            .cloned()
+            .collect();
+        layout.hidden = hidden;
+        layout.protected = protected;
+        if layout.masks().count() > MAX_MASKS {
+            return Err(ViewError::TooManyMasks(MAX_MASKS));
+        }
+        if self.level == Level::Namespaces {
+            let named = layout.masks().filter(|path| masks.named.contains(*path));
+            // A command in another cell can remove the mount point of a grant in the shared /tmp.
+            let grants = layout.grants.iter().map(|grant| &grant.path);
+            let in_tmp = grants
+                .filter(|path| path.starts_with("/tmp") && !is_below_any(&masks.protected, path));
+            layout.recheck = named.chain(in_tmp).cloned().collect();
+        }
+        Ok(())
+    }
+
+    /// Masks where `path` leads, and fixes each link on the way.
+    fn mask_path(&mut self, path: &Path, mask: Mask, masks: &mut Masks) {
+        self.depend_on(path, Stamp::identity);
+        let trace = fs::trace(path);
+        let is_writable = self.layout.is_writable(&trace.real);
+        let matters = match mask {
+            Mask::Hide => {
+                self.layout.is_granted(&trace.real) || self.layout.holds_grant(&trace.real)
+            }
+            Mask::Protect | Mask::ProtectForGit => is_writable,
+        };
+        if trace.links.is_empty() && !matters {
+            self.dependencies.pop();
+            return;
+        }
+        masks.named.extend(trace.places().cloned());
+        masks.protected.extend(trace.link_places().cloned());
+        // A link to a folder above itself would put the whole workspace out of use.
+        if trace
+            .link_places()
+            .next()
+            .is_some_and(|link| link.starts_with(&trace.real))
+        {
+            return;
+        }
+        if !trace.exists && is_writable && trace.links.is_empty() {
+            masks.hide_folder_in_the_way(&trace.real);
+        }
+        match mask {
+            Mask::Hide if trace.exists => drop(masks.hidden.insert(trace.real)),
+            Mask::Hide => {}
+            _ if trace.exists => drop(masks.protected.insert(trace.real)),
+            _ => self.vacant.push((trace.real, mask == Mask::ProtectForGit)),
+        }
+    }
+
+    fn mask_findings(&mut self, scan: &Scan, masks: &mut Masks) {
+        for (path, finding) in scan.findings() {
+            let mask = match finding {
+                Finding::Hidden | Finding::Unlistable => Mask::Hide,
+                Finding::Protected => Mask::Protect,
+                Finding::GitControl => Mask::ProtectForGit,
+                Finding::Socket => continue,
+            };
+            if path.ends_with(".git/commondir") {
+                // Git never makes one there, so a command did, and its server was killed before
+                // it could set it aside.
+                self.vacant.push((path.clone(), true));
+            } else if mask != Mask::Hide {
+                self.scanned.insert(path.clone());
+            }
+            match path.symlink_metadata() {
+                Ok(metadata) if metadata.is_symlink() => {
+                    self.mask_found_link(path, mask, scan, masks)
+                }
+                Ok(_) if mask == Mask::Hide => drop(masks.hidden.insert(path.clone())),
+                Ok(_) => drop(masks.protected.insert(path.clone())),
+                // It is gone, or in a folder that has been closed. The scan is about to hear of either.
+                Err(_) => masks.hide_folder_in_the_way(path),
+            }
+        }
+    }
+
+    /// A link that a command made must not take a program or a library from every other.
+    fn mask_found_link(&mut self, link: &Path, mask: Mask, scan: &Scan, masks: &mut Masks) {
+        let target = fs::real_path(link);
+        if mask == Mask::Hide
+            && !target.starts_with(&scan.spec.workspace)
+            && system::is_shared_code(&target)
+        {
+            masks.protected.insert(link.into());
+        } else {
+            self.mask_path(link, mask, masks);
+        }
+    }
+
+    /// Included config files, `core.hooksPath`, and the scripts that hooks link to.
+    fn mask_what_git_names(&mut self, scan: &Scan, masks: &mut Masks) -> Result<(), ViewError> {
+        let workspace = &scan.spec.workspace;
+        if !self.layout.is_writable(workspace) {
+            return Ok(());
+        }
+        if let Some(error) = &scan.gitlinks.error {
+            return Err(error.clone().into());
+        }
+        let controls = scan
+            .findings()
+            .filter(|(_, finding)| *finding == Finding::GitControl);
+        let controls: Vec<_> = controls.map(|(path, _)| path).collect();
+        if controls.is_empty() {
+            return Ok(());
+        }
+        let configs = || controls.iter().copied().filter(|path| git::is_config(path));
+        let mut named = Vec::new();
+        for config in git::global_configs() {
+            git::referenced_by(&config, workspace, &mut named)?;
+        }
+        for config in configs() {
+            let git_dir = config.parent().unwrap_or(config);
+            if git_dir.parent() == Some(workspace)
+                || Some(git_dir) == scan.spec.outside_git_dir.as_deref()
+            {
+                self.depend_on(config, Stamp::content);
+            }
+            let is_nested = git_dir.ends_with(".git") && git_dir.starts_with(workspace);
+            let work_tree = git_dir.parent().filter(|_| is_nested).unwrap_or(workspace);
+            git::referenced_by(config, work_tree, &mut named)?;
+        }
+        let is_protected = |path: &&PathBuf| scan.patterns.protects(path, path.is_dir(), true);
+        for config in configs()
+            .chain(named.iter().filter(is_protected))
+            .map(|path| fs::real_path(path))
+        {
+            let identity = Stamp::identity(&config);
+            if let Some(settings) =
+                git::settings::read(&config)?.filter(|_| self.layout.is_writable(&config))
+            {
+                self.configs
+                    .insert(config, (identity, settings.into_iter().collect()));
+            }
+        }
+        let mut linked = Vec::new();
+        for folder in controls
+            .iter()
+            .copied()
+            .filter(|path| path.ends_with("hooks"))
+            .chain(&named)
+        {
+            let hooks = git::list(folder)?.into_iter();
+            linked.extend(hooks.filter(|hook| !git::is_sample_hook(hook) && hook.is_symlink()));
+        }
+        for path in named.iter().chain(&linked).filter(is_protected) {
+            self.mask_path(path, Mask::ProtectForGit, masks);
+        }
+        Ok(())
+    }
+
+    fn mask_host_secrets(&mut self, masks: &mut Masks) -> Result<(), ViewError> {
+        for state in user::state_dirs() {
+            self.mask_path(&state, Mask::Hide, masks);
+        }
+        let secrets = system::secrets(|path| self.layout.is_granted(path));
+        for secret in secrets.map_err(ViewError::searching("/etc"))? {
+            self.hide_except_grants(secret.clone(), masks)?;
+            masks.named.insert(secret);
+        }
+        for home in system::homes().map_err(ViewError::searching("/home"))? {
+            if self.layout.is_granted(home) {
+                self.depend_on(home, Stamp::content);
+                self.hide_entries(home, system::is_dot_file, masks)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mask_sockets(&mut self, inputs: &ViewInputs, masks: &mut Masks) -> Result<(), ViewError> {
+        let bound = system::bound_sockets().map_err(ViewError::searching("/proc/net/unix"))?;
+        let scanned = inputs.scan.iter().flat_map(|scan| scan.found.keys());
+        let by_name = scanned.filter(|path| {
+            bound
+                .iter()
+                .any(|socket| socket.file_name() == path.file_name())
+        });
+        let by_path = bound.iter().filter(|socket| socket.is_absolute());
+        for path in by_name.chain(by_path) {
+            if path
+                .metadata()
+                .is_ok_and(|metadata| metadata.file_type().is_socket())
+            {
+                self.hide_except_grants(fs::real_path(path), masks)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A built-in mask yields to a grant that names something at or below it.
+    fn hide_except_grants(&self, path: PathBuf, masks: &mut Masks) -> Result<(), ViewError> {
+        if path.is_symlink() {
+            let trace = fs::trace(&path);
+            if trace.exists && !path.starts_with(&trace.real) {
+                self.hide_except_grants(trace.real, masks)?;
+            }
+            masks.protected.insert(path);
+        } else if !self.leads_to_grant(&path) {
+            masks.hidden.insert(path);
+        } else if !self.named_grants.contains(&path) {
+            self.hide_entries(&path, |entry| !entry.is_symlink(), masks)?;
+        }
+        Ok(())
+    }
+
+    /// Hides the whole folder if it cannot be listed.
+    fn hide_entries(
+        &self,
+        folder: &Path,
+        is_secret: fn(&Path) -> bool,
+        masks: &mut Masks,
+    ) -> Result<(), ViewError> {
+        match fs::list(folder) {
+            Ok(entries) => {
+                let mut secrets = entries
+                    .iter()
+                    .map(|entry| entry.path())
+                    .filter(|path| is_secret(path));
+                secrets.try_for_each(|path| self.hide_except_grants(path, masks))
+            }
+            Err(error)
+                if crate::sys::lacks_descriptors(&error) || self.leads_to_written_grant(folder) =>
+            {
+                Err(ViewError::CannotSearch(folder.into(), error))
+            }
+            Err(_) => {
+                masks.hidden.insert(folder.into());
+                Ok(())
+            }
+        }
+    }
+
+    fn leads_to_grant(&self, path: &Path) -> bool {
+        self.named_grants
+            .iter()
+            .any(|grant| grant.starts_with(path))
+    }
+
+    fn leads_to_written_grant(&self, path: &Path) -> bool {
+        self.layout
+            .grants
+            .iter()
+            .any(|grant| !grant.is_optional && grant.path.starts_with(path))
+    }
+}
+
+/// A file with several names is masked under each of them.
+fn mask_hard_links(scan: &Scan, masks: &mut Masks) -> Result<(), ViewError> {
+    let folders = masks
+        .hidden
+        .iter()
+        .filter(|path| path.starts_with(&scan.spec.workspace) && path.is_dir());
+    let walk = |folder| {
+        ignore::WalkBuilder::new(folder)
+            .standard_filters(false)
+            .build()
+            .flatten()
+    };
+    let in_hidden_folders = folders
+        .flat_map(walk)
+        .take(MAX_MASKS)
+        .map(ignore::DirEntry::into_path)
+        .collect();
+    for (set, held) in [
+        (&mut masks.hidden, in_hidden_folders),
+        (&mut masks.protected, Vec::new()),
+    ] {
+        let files = set
+            .iter()
+            .chain(&held)
+            .filter_map(|path| path.symlink_metadata().ok());
+        let linked = files.filter(|metadata| metadata.is_file() && metadata.nlink() > 1);
+        let inodes: Vec<_> = linked
+            .map(|metadata| (metadata.dev(), metadata.ino()))
+            .collect();
+        if !inodes.is_empty() {
+            let names = scan.names_of(&inodes)?;
+            masks.named.extend(names.iter().cloned());
+            set.extend(names);
+        }
+    }
+    Ok(())
+}
