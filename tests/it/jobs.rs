@@ -53,27 +53,30 @@ fn a_job_can_be_read_while_it_runs_fed_and_awaited() {
 }
 
 #[test]
-fn stop_and_the_job_timeout_end_a_job_and_the_usual_timeout_does_not() {
+fn stop_ends_a_job_and_is_no_error() {
+    let project = project();
+    let mut client = project.start();
+    let marker = marker();
+    let job = client.background(&format!("sleep {marker}"));
+    eventually("it runs", || sleepers(&marker) == 1);
+    for _ in 0..2 {
+        let stopped = client.job("stop", &job);
+        assert_eq!(stopped["outcome"], "cancelled");
+        assert_eq!(stopped.0["isError"], false);
+        assert_eq!(sleepers(&marker), 0);
+    }
+    assert_eq!(client.job("wait", &job).0["isError"], true);
+    assert_eq!(client.job("stop", "absent").0["isError"], true);
+}
+
+#[test]
+fn the_job_timeout_ends_a_job_and_the_usual_timeout_does_not() {
     let project = project()
         .set("limits.timeout='10ms'")
-        .set("limits.job_timeout='2s'");
-    let (mut client, marker) = (project.start(), marker());
-    let (stopped, timed_out) = (
-        client.background(&format!("sleep {marker}")),
-        client.background("sleep 600"),
-    );
-    eventually("it runs", || sleepers(&marker) == 1);
-    assert_eq!(
-        (
-            client.job("stop", &stopped).field("outcome"),
-            sleepers(&marker)
-        ),
-        ("cancelled", 0)
-    );
-    assert_has(
-        client.job("wait", &timed_out).text(),
-        &["timed out after 2s"],
-    );
+        .set("limits.job_timeout='200ms'");
+    let mut client = project.start();
+    let job = client.background("sleep 600");
+    assert_has(client.job("wait", &job).text(), &["timed out after 200ms"]);
 }
 
 #[test]

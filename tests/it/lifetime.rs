@@ -1,10 +1,12 @@
 //! No process outlives its call or the server.
 
+use std::time::Instant;
+
 use rustix::process::Signal;
 
 use crate::support::*;
 
-fn every_fence() -> Vec<Project> {
+pub fn every_fence() -> Vec<Project> {
     let others = [
         Project::new().on(Host::NoNamespaces(99)),
         Project::new().on(Host::NoNamespaces(1)),
@@ -17,14 +19,19 @@ fn every_fence() -> Vec<Project> {
         .collect()
 }
 
-/// Starts a call with one child in a session of its own, and waits until both run.
-fn start_runaway(client: &mut Client, timeout: u32) -> (u64, String) {
+/// Makes a call with two children, one of them in a session of its own.
+fn begin_runaway(client: &mut Client, timeout: u64) -> (u64, String) {
     let marker = marker();
     let script = format!("trap '' TERM; (setsid sleep {marker} &); sleep {marker}");
     let id = client.begin_call(
         "shell_execute",
         json!({ "command": ["sh", "-c", script], "timeout": timeout }),
     );
+    (id, marker)
+}
+
+fn start_runaway(client: &mut Client) -> (u64, String) {
+    let (id, marker) = begin_runaway(client, 300);
     eventually("both children run", || sleepers(&marker) == 2);
     (id, marker)
 }
@@ -45,11 +52,14 @@ fn a_grandchild_that_holds_the_output_open_is_gone_by_the_reply() {
 fn a_timeout_leaves_no_process() {
     for project in every_fence() {
         let mut client = project.start();
-        let (id, marker) = start_runaway(&mut client, 2);
-        assert_eq!(
-            (client.reply(id).field("outcome"), sleepers(&marker)),
-            ("timeout", 0)
-        );
+        with_time_enough(|limit| {
+            let deadline = Instant::now() + limit;
+            let (id, marker) = begin_runaway(&mut client, limit.as_secs());
+            let both_ran = before(deadline, || sleepers(&marker) == 2);
+            assert_eq!(client.reply(id)["outcome"], "timeout");
+            assert_eq!(sleepers(&marker), 0);
+            both_ran
+        });
     }
 }
 
@@ -57,7 +67,7 @@ fn a_timeout_leaves_no_process() {
 fn a_cancelled_call_leaves_no_process_and_gets_no_reply() {
     for project in every_fence() {
         let mut client = project.start();
-        let (id, marker) = start_runaway(&mut client, 60);
+        let (id, marker) = start_runaway(&mut client);
         client.cancel(id);
         eventually("the children are gone", || sleepers(&marker) == 0);
         assert_eq!(client.records()[0]["result_type"], "cancelled");
@@ -73,7 +83,7 @@ fn sigterm_and_the_end_of_input_are_clean_exits_that_leave_no_process() {
             .take(if index % 2 == 0 { 2 } else { 1 })
         {
             let mut client = project.start();
-            let (_, marker) = start_runaway(&mut client, 60);
+            let (_, marker) = start_runaway(&mut client);
             if by_signal {
                 signal(client.pid(), Signal::TERM);
                 eventually("the server has exited", || {
@@ -90,7 +100,7 @@ fn sigterm_and_the_end_of_input_are_clean_exits_that_leave_no_process() {
 fn sigkill_of_the_server_leaves_no_process() {
     for project in every_fence() {
         let mut client = project.start();
-        let (_, marker) = start_runaway(&mut client, 60);
+        let (_, marker) = start_runaway(&mut client);
         let helpers = children_of(client.pid());
         client.kill();
         eventually("the children are gone", || sleepers(&marker) == 0);
@@ -106,7 +116,7 @@ fn sigkill_of_the_server_leaves_no_process() {
 fn a_killed_cell_or_nursery_fails_its_call_and_no_other() {
     for project in every_fence() {
         let mut client = project.start();
-        let (id, marker) = start_runaway(&mut client, 60);
+        let (id, marker) = start_runaway(&mut client);
         let nursery = children_of(client.pid())[0];
         children_of(nursery)
             .into_iter()

@@ -8,8 +8,11 @@ use std::process::Stdio;
 use crate::support::*;
 
 fn call_line(id: usize, arguments: Value) -> String {
-    let params =
-        json!({ "name": "shell_execute", "arguments": arguments, "_meta": meta(&json!({})) });
+    request_line(id, "shell_execute", &arguments)
+}
+
+pub fn request_line(id: usize, tool: &str, arguments: &Value) -> String {
+    let params = json!({ "name": tool, "arguments": arguments, "_meta": meta(&json!({})) });
     format!(
         "{}\n",
         json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params })

@@ -106,25 +106,41 @@ fn no_message_passes_ten_mebibytes_whatever_the_settings() {
 }
 
 #[test]
-fn a_call_that_is_still_running_at_hand_off_becomes_a_job() {
+fn a_call_that_ends_before_hand_off_is_no_job_and_the_usual_timeout_does_not_bind_it() {
     let project = Project::new()
         .with_shell()
-        .set("limits.hand_off='1s'")
-        .set("limits.timeout='50ms'")
-        .set("limits.output=100");
+        .set("limits.hand_off='1h'")
+        .set("limits.timeout='10ms'");
+    let reply = project.start().sh("sleep 0.1");
+    assert_eq!(reply.ok(), "");
+    assert!(reply["jobId"].is_null());
+}
+
+#[test]
+fn a_call_that_is_still_running_at_hand_off_becomes_a_job() {
+    with_time_enough(|limit| {
+        let project = Project::new()
+            .with_shell()
+            .set(&format!("limits.hand_off='{}s'", limit.as_secs()))
+            .set("limits.output=100");
+        let mut client = project.start();
+        let reply = client.sh(&format!("echo so far; {AWAIT_GO}; seq 1000"));
+        assert_eq!(reply["outcome"], "running");
+        project.write("go", "");
+        assert!(client.job("wait", &reply.job()).ok().ends_with("1000\n"));
+        (reply["stdout"] == "so far\n").then_some(())
+    });
+}
+
+#[test]
+fn a_call_keeps_its_own_timeout_when_it_becomes_a_job() {
+    let project = Project::allowing("sleep").set("limits.hand_off='10ms'");
     let mut client = project.start();
-    assert!(client.sh("sleep 0.1")["jobId"].is_null());
-    let reply = client.sh("echo so far; until [ -e go ]; do sleep 0.02; done; seq 1000");
-    assert_eq!(
-        (reply.field("outcome"), reply.field("stdout")),
-        ("running", "so far\n")
-    );
-    project.write("go", "");
-    assert!(client.job("wait", &reply.job()).ok().ends_with("1000\n"));
-    let limited = client
-        .execute(json!({ "line": "sh -c 'sleep 600'", "timeout": 1.5 }))
-        .job();
-    assert_eq!(client.job("wait", &limited)["outcome"], "timeout");
+    let job = with_time_enough(|limit| {
+        let reply = client.execute(json!({ "line": "sleep 600", "timeout": limit.as_secs() }));
+        (reply["outcome"] != "timeout").then(|| reply.job())
+    });
+    assert_eq!(client.job("wait", &job)["outcome"], "timeout");
 }
 
 #[test]

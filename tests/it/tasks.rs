@@ -12,7 +12,7 @@ fn project(options: &str) -> Project {
     ))
 }
 
-fn start(client: &mut Client, script: &str) -> Value {
+pub fn start(client: &mut Client, script: &str) -> Value {
     let created = client.request(
         "tools/call",
         json!({ "name": "t", "arguments": { "script": script } }),
@@ -26,7 +26,7 @@ fn start(client: &mut Client, script: &str) -> Value {
     json!({ "taskId": created["taskId"] })
 }
 
-fn ended(client: &mut Client, task: &Value) -> Value {
+pub fn ended(client: &mut Client, task: &Value) -> Value {
     eventually("the task has ended", || {
         client.request("tasks/get", task.clone())["result"]["status"] != "working"
     });
@@ -98,16 +98,25 @@ fn a_task_holds_its_slot_until_it_is_cancelled() {
 
 #[test]
 fn the_ttl_counts_from_the_end() {
-    let project = project("--task-ttl-ms 1500");
+    let project = project("--task-ttl-ms 600000");
     let mut client = project.start_as(Era::Stateless, with_tasks());
-    let task = start(&mut client, "sleep 1.6");
-    assert!(ended(&mut client, &task)["ttlMs"].as_u64().unwrap() >= 3100);
-    eventually("it has expired", || {
-        client
-            .request("tasks/get", task.clone())
-            .get("error")
-            .is_some()
-    });
+    let task = start(&mut client, "sleep 0.3");
+    assert!(ended(&mut client, &task)["ttlMs"].as_u64().unwrap() >= 600_300);
+}
+
+#[test]
+fn a_task_expires_after_its_end_and_never_before() {
+    let project = project("--task-ttl-ms 10");
+    let mut client = project.start_as(Era::Stateless, with_tasks());
+    let task = start(
+        &mut client,
+        &format!("sleep 0.1; touch outlived; {AWAIT_GO}"),
+    );
+    eventually("it has outlived the ttl", || project.has("outlived"));
+    let mut get = || client.request("tasks/get", task.clone());
+    assert_eq!(get()["result"]["status"], "working");
+    project.write("go", "");
+    eventually("it has expired", || get().get("error").is_some());
 }
 
 #[test]

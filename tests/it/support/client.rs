@@ -26,6 +26,10 @@ pub fn meta(capabilities: &Value) -> Value {
     })
 }
 
+pub fn is_response(message: &Value, id: u64) -> bool {
+    message["id"] == id && message.get("method").is_none()
+}
+
 pub struct Client {
     pub process: Child,
     pub input: Option<ChildStdin>,
@@ -58,17 +62,29 @@ impl std::ops::Index<&str> for Reply {
 impl Reply {
     #[track_caller]
     pub fn new(response: Value) -> Self {
+        let reply = Self::fitting_the_schema(response);
+        let is_error = reply["exitCode"] != 0 && reply["outcome"] != "running";
+        assert_eq!(reply.0["isError"], is_error, "{reply:?}");
+        reply
+    }
+
+    /// A `stop` is an error only if it is refused, however the job ended.
+    #[track_caller]
+    fn to_stop(response: Value) -> Self {
+        let reply = Self::fitting_the_schema(response);
+        let is_error = reply["outcome"] == "rejected";
+        assert_eq!(reply.0["isError"], is_error, "{reply:?}");
+        reply
+    }
+
+    #[track_caller]
+    fn fitting_the_schema(response: Value) -> Self {
         static SCHEMA: LazyLock<jsonschema::Validator> =
             LazyLock::new(|| super::schema_validator("result"));
         let reply = Self(response["result"].clone());
         assert!(
             SCHEMA.is_valid(&reply.0["structuredContent"]),
             "not a result: {response}"
-        );
-        assert_eq!(
-            reply.0["isError"],
-            reply["exitCode"] != 0 && reply["outcome"] != "running",
-            "{reply:?}"
         );
         reply
     }
@@ -229,8 +245,9 @@ impl Client {
             let Ok(message) = self.messages.recv_timeout(PATIENCE) else {
                 panic!("no message came. The log:\n{}", self.log())
             };
+            let is_awaited_batch = message.is_array() && wanted(&message);
             assert!(
-                message["jsonrpc"] == "2.0",
+                message["jsonrpc"] == "2.0" || is_awaited_batch,
                 "not a message that clients take: {message}"
             );
             if wanted(&message) {
@@ -242,7 +259,7 @@ impl Client {
 
     #[track_caller]
     pub fn response(&mut self, id: u64) -> Value {
-        self.next_where(|message| message["id"] == id && message.get("method").is_none())
+        self.next_where(|message| is_response(message, id))
     }
 
     #[track_caller]
@@ -254,6 +271,19 @@ impl Client {
     pub fn request(&mut self, method: &str, params: Value) -> Value {
         let id = self.begin(method, params);
         self.response(id)
+    }
+
+    /// Once it returns, the server has read all that was sent before.
+    #[track_caller]
+    pub fn ping(&mut self) {
+        self.request("ping", json!({}));
+    }
+
+    /// Whether the response came while something else was awaited.
+    pub fn has_response(&self, id: u64) -> bool {
+        self.unclaimed
+            .iter()
+            .any(|message| is_response(message, id))
     }
 
     pub fn tools(&mut self) -> Vec<Value> {
@@ -272,7 +302,11 @@ impl Client {
 
     #[track_caller]
     pub fn call(&mut self, tool: &str, arguments: Value) -> Reply {
+        let is_stop = tool == "shell_job" && arguments["action"] == "stop";
         let id = self.begin_call(tool, arguments);
+        if is_stop {
+            return Reply::to_stop(self.response(id));
+        }
         self.reply(id)
     }
 
@@ -346,13 +380,12 @@ impl Client {
         let _ = self.process.wait();
     }
 
-    /// Finishes, and returns the audit records on standard error.
+    /// Finishes, and returns the audit records on standard error, less those of starts.
     pub fn records(&mut self) -> Vec<Value> {
         self.finish();
-        self.log()
-            .lines()
-            .filter_map(|line| serde_json::from_str(line).ok())
-            .collect()
+        let mut records = super::records_in(&self.log());
+        records.retain(|record| !super::is_start_record(record));
+        records
     }
 }
 

@@ -2,13 +2,15 @@
 
 mod client;
 mod project;
+mod timing;
 pub mod web;
 
 use std::time::{Duration, Instant};
 
-pub use client::{Client, Era, Reply, meta};
+pub use client::{Client, Era, Reply, is_response, meta};
 pub use project::{Host, Project};
 pub use serde_json::{Value, json};
+pub use timing::{AWAIT_GO, Paused, before, with_time_enough, work_done};
 
 /// Generous, since no test measures speed. It only keeps a fault from hanging the run.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -57,6 +59,25 @@ pub fn sleepers(marker: &str) -> usize {
                 .is_ok_and(|argv| argv == wanted.as_bytes())
         })
         .count()
+}
+
+/// Whether any process has this marker among its arguments.
+pub fn is_running(marker: &str) -> bool {
+    processes().any(|pid| {
+        let argv = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        String::from_utf8_lossy(&argv).contains(marker)
+    })
+}
+
+/// The audit records in a log, of every kind.
+pub fn records_in(log: &str) -> Vec<Value> {
+    log.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
+}
+
+pub fn is_start_record(record: &Value) -> bool {
+    record["event"] == "shell_start_audit"
 }
 
 /// A numeric field of /proc/PID/status.
