@@ -6,12 +6,12 @@ use std::net::TcpStream;
 use crate::support::*;
 use crate::{approval, tasks};
 
-struct Server {
-    process: Client,
+pub struct Server {
+    pub process: Client,
     port: u16,
 }
 
-fn with_tokens(project: Project) -> Project {
+pub fn with_tokens(project: Project) -> Project {
     project.write(
         "tokens",
         "\u{feff}# callers\r\nann long-enough-token-a\r\n  bob   long-enough-token-b  \r\n",
@@ -19,7 +19,7 @@ fn with_tokens(project: Project) -> Project {
     project.env("MCP_SHELL_HTTP_TOKEN", "long-enough-token-d")
 }
 
-fn messages(answer: impl Read) -> impl Iterator<Item = Value> {
+pub fn messages(answer: impl Read) -> impl Iterator<Item = Value> {
     BufReader::new(answer)
         .lines()
         .map_while(Result::ok)
@@ -27,7 +27,7 @@ fn messages(answer: impl Read) -> impl Iterator<Item = Value> {
 }
 
 impl Server {
-    fn start(project: &Project) -> Self {
+    pub fn start(project: &Project) -> Self {
         let process =
             Client::launch(project.command(&words("--http 127.0.0.1:0 --token-file tokens")));
         process.await_log("/mcp\n");
@@ -53,7 +53,7 @@ impl Server {
         [&usual, more].concat()
     }
 
-    fn post(&self, token: &str, more: &[String], message: &Value) -> TcpStream {
+    pub fn post(&self, token: &str, more: &[String], message: &Value) -> TcpStream {
         web::open(
             self.port,
             "POST /mcp",
@@ -64,7 +64,7 @@ impl Server {
     }
 
     /// In the stateless era.
-    fn begin(&self, token: &str, method: &str, mut params: Value) -> TcpStream {
+    pub fn begin(&self, token: &str, method: &str, mut params: Value) -> TcpStream {
         let capabilities = json!({ "elicitation": approval::can_ask()["elicitation"], "extensions": tasks::with_tasks()["extensions"] });
         params["_meta"] = meta(&capabilities);
         params["_meta"]["progressToken"] = "p".into();
@@ -86,13 +86,13 @@ impl Server {
         )
     }
 
-    fn request(&self, token: &str, method: &str, params: Value) -> Value {
+    pub fn request(&self, token: &str, method: &str, params: Value) -> Value {
         messages(self.begin(token, method, params))
             .find(|message| message["id"] == 1)
             .unwrap()
     }
 
-    fn call(&self, token: &str, tool: &str, arguments: Value) -> Reply {
+    pub fn call(&self, token: &str, tool: &str, arguments: Value) -> Reply {
         Reply::new(self.request(
             token,
             "tools/call",
@@ -101,7 +101,11 @@ impl Server {
     }
 
     fn initialize(&self, token: &str, more: &[String]) -> String {
-        let params = json!({ "protocolVersion": "2025-11-25", "capabilities": approval::can_ask(), "clientInfo": { "name": "old", "version": "1" } });
+        self.initialize_on("2025-11-25", token, more)
+    }
+
+    fn initialize_on(&self, version: &str, token: &str, more: &[String]) -> String {
+        let params = json!({ "protocolVersion": version, "capabilities": approval::can_ask(), "clientInfo": { "name": "old", "version": "1" } });
         let message =
             json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params });
         web::fetch(
@@ -113,9 +117,9 @@ impl Server {
     }
 
     /// Returns the header that names the session.
-    fn open_session(&self, token: &str) -> [String; 1] {
+    pub fn open_session(&self, version: &str, token: &str) -> [String; 1] {
         let session = [self
-            .initialize(token, &[])
+            .initialize_on(version, token, &[])
             .lines()
             .find(|line| line.starts_with("mcp-session-id"))
             .unwrap()
@@ -229,7 +233,7 @@ fn jobs_tasks_approvals_and_sessions_belong_to_the_caller_who_made_them() {
     let answer = approval::answered(
         call.clone(),
         &server.request("a", "tools/call", call)["result"],
-        "accept",
+        approval::choosing("once"),
     );
     assert_eq!(
         server.request("b", "tools/call", answer.clone())["error"]["code"],
@@ -237,7 +241,7 @@ fn jobs_tasks_approvals_and_sessions_belong_to_the_caller_who_made_them() {
     );
     Reply::new(server.request("a", "tools/call", answer)).ok();
 
-    let session = server.open_session("a");
+    let session = server.open_session("2025-11-25", "a");
     assert_status(
         web::fetch(
             server.port,
@@ -259,17 +263,38 @@ fn jobs_tasks_approvals_and_sessions_belong_to_the_caller_who_made_them() {
 }
 
 #[test]
+fn an_approval_for_the_session_serves_its_caller_on_every_connection_and_no_other_caller() {
+    let project = with_tokens(Project::new().policy(approval::POLICY));
+    let server = Server::start(&project);
+    let mark = |name| json!({ "name": "mark", "arguments": { "name": name } });
+    let asked = server.request("a", "tools/call", mark("first"));
+    let answer = approval::answered(
+        mark("first"),
+        &asked["result"],
+        approval::choosing("session"),
+    );
+    Reply::new(server.request("a", "tools/call", answer)).ok();
+
+    Reply::new(server.request("a", "tools/call", mark("second"))).ok();
+    for stranger in ["b", "d"] {
+        let response = server.request(stranger, "tools/call", mark("third"));
+        assert_eq!(response["result"]["resultType"], "input_required");
+    }
+    assert!(!project.has("third"));
+}
+
+#[test]
 fn a_session_gets_approval_and_both_eras_get_list_changes_and_progress() {
     let project = with_tokens(Project::allowing("sleep").policy(approval::POLICY));
     let server = Server::start(&project);
-    let session = server.open_session("a");
+    let session = server.open_session("2025-11-25", "a");
     let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "mark", "arguments": { "name": "x" } } });
     let mut stream = messages(server.post("a", &session, &call));
     let question = stream.next().unwrap();
     messages(server.post(
         "a",
         &session,
-        &json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "action": "accept" } }),
+        &json!({ "jsonrpc": "2.0", "id": question["id"], "result": approval::choosing("once") }),
     ))
     .count();
     Reply::new(stream.next().unwrap()).ok();

@@ -31,7 +31,7 @@ class Checks(ABC):
     """A subclass supplies the calls that differ from one SDK to the other."""
 
     def __init__(self) -> None:
-        self.answer: Literal["accept", "decline"] = "decline"
+        self.decision: Literal["once", "no"] | None = None
         self.questions: list[str] = []
         self.progress: list[float] = []
 
@@ -48,7 +48,9 @@ class Checks(ABC):
 
     async def on_question(self, context: object, params: ElicitRequestParams) -> ElicitResult:
         self.questions.append(params.message)
-        return ElicitResult(action=self.answer, content={} if self.answer == "accept" else None)
+        if self.decision is None:
+            return ElicitResult(action="decline")
+        return ElicitResult(action="accept", content={"decision": self.decision})
 
     async def on_progress(self, progress: float, total: float | None, message: str | None) -> None:
         self.progress.append(progress)
@@ -74,11 +76,13 @@ class Checks(ABC):
 
     async def a_command_runs_only_once_it_is_approved(self) -> None:
         await self.call("rejected", "shell_execute", line="touch made")
+        self.decision = "no"
+        await self.call("rejected", "shell_execute", line="touch made")
         assert not Path("made").exists()
-        self.answer = "accept"
+        self.decision = "once"
         await self.call("exited", "shell_execute", line="touch made")
         assert Path("made").exists()
-        assert ["Makes files." in question for question in self.questions] == [True, True], self.questions
+        assert ["Makes files." in question for question in self.questions] == [True] * 3, self.questions
 
     async def a_long_call_reports_progress(self) -> None:
         self.progress.clear()

@@ -34,18 +34,19 @@ await testCalls(driver);
 await testJobs(driver);
 
 await test("a command runs only once it is approved", async () => {
-  for (const [action, outcome] of [
-    ["decline", "rejected"],
-    ["accept", "exited"],
+  for (const [answer, outcome] of [
+    [{ action: "decline" }, "rejected"],
+    [{ action: "accept", content: { decision: "no" } }, "rejected"],
+    [{ action: "accept", content: { decision: "once" } }, "exited"],
   ] as const) {
     let question = "";
     client.setRequestHandler("elicitation/create", (request) => {
       question = request.params.message;
-      return { action };
+      return answer;
     });
     structure(outcome, await driver.callTool("shell_execute", { line: "touch made" }));
     assert.match(question, /Makes files\./);
-    assert.equal(existsSync("made"), action === "accept");
+    assert.equal(existsSync("made"), outcome === "exited");
   }
 });
 

@@ -42,7 +42,7 @@ server:
   - server-stateless:sep-2575-server-rejects-undeclared-capability
   - server-stateless:sep-2575-missing-capability-http-400
 
-  # The only question is an approval, whose form has no fields. These need defaults, choices, or a name to echo.
+  # The only question is an approval, whose one field is `decision`. These need other fields, or a name to echo.
   - elicitation-sep1034-defaults:elicitation-sep1034-general
   - elicitation-sep1330-enums:elicitation-sep1330-general
   - tasks-mrtr-composition:sep-2663-mrtr-synchronous-before-task-creation

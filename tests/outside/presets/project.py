@@ -81,7 +81,7 @@ class Project:
 
         async def answer(context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
             questions.append(params.message)
-            return types.ElicitResult(action="accept" if approve else "decline")
+            return types.ElicitResult(action="accept", content={"decision": "once" if approve else "no"})
 
         args = [f"--reuid={self.user}", f"--regid={self.user}", "--clear-groups", str(self.binary)]
         args += ["--policy=policy.toml", *(f"--set={setting}" for setting in self.settings)]
