@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use crate::support::*;
 
 #[test]
-fn every_call_gets_one_record_that_fits_the_schema_and_holds_no_output_or_input() {
+fn every_call_gets_one_end_record_that_fits_the_schema_and_holds_no_output_or_input() {
     let project = Project::allowing("cat,sleep,yes,false,missing-program");
     let mut client = project.start();
     client
@@ -135,13 +135,9 @@ fn the_audit_file_is_private_hidden_from_commands_and_reopened_after_rotation() 
     client.run("rm -r logs").failed();
     project.on_host("mv logs/audit.jsonl ../rotated");
     client.run("cat logs/audit.jsonl").failed();
-    assert_eq!(
-        (
-            project.read("../rotated").lines().count(),
-            project.read("logs/audit.jsonl").lines().count()
-        ),
-        (2, 1)
-    );
+    // Each call has a start record and an end record.
+    assert_eq!(project.read("../rotated").lines().count(), 4);
+    assert_eq!(project.read("logs/audit.jsonl").lines().count(), 2);
     assert_eq!(
         project
             .path("logs/audit.jsonl")
@@ -164,5 +160,100 @@ fn calls_are_refused_while_the_named_file_cannot_be_written() {
             .run("touch made")
             .rejected(&[file, "audit.file"]);
         assert!(!project.has("made"));
+    }
+}
+
+#[test]
+fn a_call_that_runs_has_one_start_record_with_the_id_of_its_end_record() {
+    let project = Project::allowing("true,false").args("--tool --name t --exec true");
+    let mut client = project.start();
+    client.line("true a | true; false || true").ok();
+    client.call("t", json!({})).ok();
+    client.finish();
+
+    let records = records_in(&client.log());
+    assert_eq!(records.len(), 4, "{records:?}");
+    for pair in records.chunks(2) {
+        let start = &pair[0];
+        let end = &pair[1];
+        assert!(is_start_record(start), "{start}");
+        assert!(schema_validator("audit").is_valid(start), "{start}");
+        assert!(start["timestamp"].is_string(), "{start}");
+        assert_eq!(end["event"], "shell_execution_audit");
+        for field in ["version", "id", "tool", "argv", "directory"] {
+            assert!(!start[field].is_null(), "{field}: {start}");
+            assert_eq!(start[field], end[field], "{field}");
+        }
+    }
+    assert_ne!(records[0]["id"], records[2]["id"]);
+}
+
+#[test]
+fn a_refused_call_has_no_start_record() {
+    let project = Project::allowing("true").policy(crate::approval::POLICY);
+    let mut client = project.start();
+    let refused = ["rm x", "true && rm x", "true $x", "touch x", "true > ../x"];
+    for line in refused {
+        client.line(line).rejected(&[]);
+    }
+    client.call("shell_job", json!({ "action": "list" })).ok();
+    client.finish();
+    let records = records_in(&client.log());
+    assert_eq!(records.len(), refused.len() + 1);
+    assert!(!records.iter().any(is_start_record), "{records:?}");
+}
+
+#[test]
+fn the_start_record_is_in_the_file_before_the_command_starts() {
+    let project = Project::allowing("cat").set("audit.file='audit.jsonl'");
+    // Only without the sandbox can a command read the file.
+    let reply = project.start_unfenced().run("cat audit.jsonl");
+    let seen = records_in(reply.ok());
+    assert!(seen.len() == 1 && is_start_record(&seen[0]), "{seen:?}");
+    assert_eq!(seen[0]["argv"], json!(["cat", "audit.jsonl"]));
+}
+
+#[test]
+fn whatever_was_running_when_the_server_was_killed_is_listed_as_unfinished() {
+    for has_file in [true, false] {
+        let mut project = Project::allowing("true").with_shell();
+        if has_file {
+            project = project.set("audit.file='../log'");
+        }
+        let project = project.args("--tool --name t --exec sh -c {script}");
+        let mut client = project.start();
+        client.run("true finished").ok();
+        client.background("sh -c 'touch by-job; sleep 600'");
+        client.begin_call(
+            "shell_execute",
+            json!({ "line": "sh -c 'touch by-call; sleep 600'" }),
+        );
+        client.begin_call("t", json!({ "script": "touch by-tool; sleep 600" }));
+        let made = ["by-job", "by-call", "by-tool"];
+        eventually("all have written", || {
+            made.iter().all(|name| project.has(name))
+        });
+        client.kill();
+        if !has_file {
+            project.write("../log", client.log());
+        }
+
+        let ran = project.cli("audit ../log");
+        assert_eq!(ran.stderr, "");
+        let rows_with = |text: &str| -> Vec<_> {
+            ran.stdout
+                .lines()
+                .filter(|row| row.contains(text))
+                .collect()
+        };
+        for name in made {
+            let rows = rows_with(name);
+            assert!(
+                rows.len() == 1 && rows[0].contains("unfinished"),
+                "{name}: {ran:?}"
+            );
+        }
+        let rows = rows_with("true finished");
+        assert!(rows.len() == 1 && rows[0].contains("success"), "{ran:?}");
     }
 }

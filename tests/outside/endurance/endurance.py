@@ -155,6 +155,15 @@ def mixed_calls(server: Server, root: Path, count: int) -> None:
         check_one()
 
 
+def audited_calls(log: Path) -> int:
+    """Counts the end records. Every line must be whole, and every start must have its end."""
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+    started = {record["id"] for record in records if record["event"] == "shell_start_audit"}
+    ended = [record["id"] for record in records if record["event"] == "shell_execution_audit"]
+    assert started and started <= set(ended), started - set(ended)
+    return len(ended)
+
+
 def long_use(root: Path) -> str:
     server, count = Server(root), 2_000 if IS_SHORT else 50_000
     mixed_calls(server, root, count)
@@ -163,7 +172,7 @@ def long_use(root: Path) -> str:
     at_end = footprint(server)
     server.close()
     assert at_end.pop("KiB") <= half_way["KiB"] * 1.1 + 1024 and at_end.items() <= half_way.items(), (half_way, at_end)
-    assert (root / "audit.jsonl").read_text().count("\n") == 2 * count
+    assert audited_calls(root / "audit.jsonl") == 2 * count
     return f"{2 * count} calls, each audited; flat from half-way at {half_way}"
 
 
@@ -235,7 +244,7 @@ def full_disk(root: Path) -> str:
     assert "audit file" in results[-1]["error"] and "No space" in results[-1]["error"]
     (disk / "filler").unlink()
     assert server.call({"line": "true"})["exitCode"] == 0
-    assert len([json.loads(line) for line in (disk / "audit.jsonl").read_text().splitlines()]) == 52
+    assert audited_calls(disk / "audit.jsonl") == 52
     server.close()
     return "calls were refused while the disk was full, and no audit record was lost"
 
