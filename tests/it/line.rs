@@ -118,9 +118,9 @@ fn rules_judge_the_expanded_words_and_a_match_is_never_an_option() {
     let mut client = project.start();
     client.line("cat *.txt").rejected(&["Denied"]);
     assert_eq!(client.line("echo *.x").ok(), "./-rf.x\n");
-    client
-        .line("touch z.x && echo *.x")
-        .rejected(&["changed what `*.x` matches"]);
+    let changed = client.line("touch z.x && echo *.x");
+    assert_eq!(changed["outcome"], "process_error");
+    assert_has(changed.text(), &["changed what `*.x` matches"]);
 }
 
 #[test]
@@ -232,4 +232,31 @@ fn a_flood_of_refused_globs_starts_few_cells() {
         .for_each(|id| _ = client.reply(id).rejected(&["not allowed"]));
     // Cells stay for ten seconds once they are idle.
     assert!(children_of(children_of(client.pid())[0]).len() <= 5);
+}
+
+#[test]
+fn a_line_holds_4096_words_and_no_more() {
+    let project = project();
+    let mut client = project.start();
+    for ending in ["", "\n"] {
+        let of_words = |count: usize| format!("echo{}{ending}", " a".repeat(count - 1));
+        assert_eq!(client.line(&of_words(4096)).ok().len(), 2 * 4095);
+        client.line(&of_words(4097)).rejected(&["words"]);
+    }
+}
+
+#[test]
+fn a_glob_has_20000_matches_and_no_more() {
+    let project = project();
+    project.on_host("mkdir many; cd many; seq 20000 | xargs touch; touch .unmatched");
+    let mut client = project.start();
+    let lines = ["echo many/* | wc -w", "echo m*/* | wc -w"];
+    for line in lines {
+        assert_eq!(client.line(line).ok(), "20000\n");
+    }
+    // With nothing else in the folder, the match that is one too many is its last entry.
+    project.on_host("mv many/.unmatched many/another");
+    for line in lines {
+        client.line(line).rejected(&["too many"]);
+    }
 }

@@ -26,7 +26,10 @@ fn explore_reads_with_sed_and_awk_and_writes_only_with_edit() {
     );
     client.line("sed -i s/a/z/ data").failed();
     client.line("sed '1e touch made' data");
-    client.line("echo x > made").rejected(&["read-only"]);
+    assert_has(
+        client.line("echo x > made").failed().notes(),
+        &["read-only"],
+    );
     assert!(!project.has("made"));
 
     project.on_host("git init -q");

@@ -99,12 +99,15 @@ fn redirections_are_bound_by_the_masks() {
         .write(".env", "SECRET")
         .write(".vscode/tasks.json", "{}");
     let mut client = project.start();
-    client
-        .run("cat < .env")
-        .rejected(&["Permission denied", "sandbox.hide"]);
-    client
-        .run("echo x > .vscode/tasks.json")
-        .rejected(&["sandbox.protect"]);
+    let hidden = client.run("cat < .env");
+    assert_has(
+        hidden.failed().field("stderr"),
+        &[".env", "Permission denied"],
+    );
+    assert_has(hidden.notes(), &["sandbox.hide"]);
+    let protected = client.run("echo x > .vscode/tasks.json");
+    assert_has(protected.failed().notes(), &["sandbox.protect"]);
+    assert_eq!(project.read(".vscode/tasks.json"), "{}");
     assert_eq!(project.start_unfenced().run("cat < .env").ok(), "SECRET");
 }
 
@@ -141,4 +144,133 @@ fn a_target_that_is_also_an_input_or_an_argument_is_refused() {
         client.run(line).rejected(&["also an input or an argument"]);
     }
     assert_eq!(project.read("f"), "b\na\n");
+}
+
+/// Runs the line by itself and in bash, each time on the same files and behind the same fence.
+#[track_caller]
+fn assert_same_as_in_bash(line: &str) {
+    let observe = |arguments: Value| {
+        let project = Project::ordinary()
+            .env("ALLOW_COMMANDS", "cat,echo,rm,touch,wc")
+            .env("MCP_SHELL_ALLOW_CODE", "bash");
+        for file in ["victim", "closed", ".env", ".vscode/tasks.json"] {
+            project.write(file, "text\n");
+        }
+        project.on_host("chmod 0 closed");
+        let mut client = project.start();
+        let reply = client.execute(arguments);
+        json!({
+            "outcome": reply["outcome"],
+            "exitCode": reply["exitCode"],
+            "stdout": reply["stdout"],
+            "complains": !reply.field("stderr").is_empty(),
+            "files": project.on_host("wc -c $(ls -I closed) < /dev/null"),
+            "audited": client.records()[0]["result_type"],
+        })
+    };
+    let ours = observe(json!({ "line": line }));
+    let theirs = observe(json!({ "command": ["bash", "-c", line] }));
+    assert_eq!(ours, theirs, "{line}");
+}
+
+#[test]
+fn a_target_that_the_system_refuses_fails_its_command_as_in_bash() {
+    for line in [
+        "rm victim && cat < missing",
+        "touch made < missing",
+        "cat < missing && touch made",
+        "cat < missing || echo instead",
+        "cat < missing; echo next",
+        "cat < missing | wc -l",
+        "touch made | cat < missing",
+        "echo a > absent/out | wc -l",
+        "echo a | cat >> absent/out || echo instead",
+        "touch made 2> absent/out",
+        "cat < victim/inside || echo instead",
+        "cat < closed || echo instead",
+        "echo a > closed; echo next",
+        "cat < .env || echo instead",
+        "echo a > .vscode/tasks.json || echo instead",
+    ] {
+        assert_same_as_in_bash(line);
+    }
+}
+
+#[test]
+fn redirections_before_a_failed_one_count_and_those_after_it_do_not_as_in_bash() {
+    for line in [
+        "cat < missing > out",
+        "cat < missing > victim",
+        "cat > out < missing",
+        "cat 2> /dev/null < missing",
+        "cat < missing 2> /dev/null",
+        "cat 2>&1 < missing | wc -l",
+    ] {
+        assert_same_as_in_bash(line);
+    }
+}
+
+#[test]
+fn a_failed_redirection_names_its_file_and_counts_as_exit_1_of_its_stage() {
+    for mode in ["enforce", "off"] {
+        let project = Project::allowing(PROGRAMS).env("MCP_SHELL_SANDBOX", mode);
+        let reply = project.start().run("echo a | cat < missing | cat");
+        assert_eq!(reply.ok(), "");
+        assert_eq!(reply["stageExitCodes"][1], 1);
+        assert_has(reply.field("stderr"), &["missing", "No such file"]);
+    }
+}
+
+#[test]
+fn rejected_means_that_nothing_ran() {
+    let faults = [
+        "echo x > ../outside",
+        "echo x > link",
+        "cat < link",
+        "echo x > fifo",
+        "echo x > policy.toml",
+        "sort < f > f",
+        "cd absent",
+    ];
+    for fault in faults {
+        let project = Project::allowing("cat,echo,sort,touch").policy("");
+        project.write("../outside", "kept").write("f", "kept");
+        project.link("../outside", "link").on_host("mkfifo fifo");
+        let mut client = project.start();
+        client.line(&format!("{fault}; touch made")).rejected(&[]);
+        assert!(!project.has("made"), "{fault}");
+
+        // Some of these can be found before anything starts, and others only in their turn.
+        let reply = client.line(&format!("touch made; {fault}; touch later"));
+        let outcome = if project.has("made") {
+            "process_error"
+        } else {
+            "rejected"
+        };
+        assert_eq!(reply["outcome"], outcome, "{fault}: {reply:?}");
+        assert_eq!(client.records()[1]["result_type"], outcome, "{fault}");
+        assert!(!project.has("later"), "{fault}");
+    }
+}
+
+#[test]
+fn a_refusal_that_an_earlier_command_brought_about_is_a_process_error() {
+    let cases = [
+        ("ln -s ../outside link && echo x > link", "outside"),
+        ("ln -s ../outside link && cat < link", "outside"),
+        ("mkfifo fifo && echo x > fifo", "regular file"),
+        ("rmdir sub && cd sub", "sub"),
+        ("touch new.x && echo *.x", "*.x"),
+    ];
+    for (line, cause) in cases {
+        let project = Project::allowing("cat,echo,ln,mkfifo,rmdir,touch");
+        project.write("../outside", "kept").mkdir("sub");
+        let mut client = project.start();
+        let reply = client.line(&format!("{line}; touch later"));
+        assert_eq!(reply["outcome"], "process_error", "{line}: {reply:?}");
+        assert_has(reply.field("error"), &[cause]);
+        assert_eq!(client.records()[0]["result_type"], "process_error");
+        assert_eq!(project.read("../outside"), "kept");
+        assert!(!project.has("later"), "{line}");
+    }
 }

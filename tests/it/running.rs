@@ -142,22 +142,24 @@ fn without_stdin_the_child_has_the_null_device() {
 
 #[test]
 fn output_from_before_a_timeout_comes_back_and_a_long_timeout_is_clamped() {
-    let project = Project::new()
-        .with_shell()
-        .env("MCP_SHELL_MAX_TIMEOUT_SECONDS", "1");
-    let reply = project.start().execute(
-        json!({ "command": ["sh", "-c", "trap '' TERM; echo early; sleep 600"], "timeout": 500 }),
-    );
-    assert_eq!(
-        (
-            reply.field("outcome"),
-            &reply["timedOut"],
-            &reply["exitCode"]
-        ),
-        ("timeout", &json!(true), &Value::Null)
-    );
-    assert!(reply.text().starts_with("The command timed out after 1s."));
-    assert_has(reply.text(), &["early"]);
+    with_time_enough(|limit| {
+        let seconds = limit.as_secs().to_string();
+        let project = Project::new()
+            .with_shell()
+            .env("MCP_SHELL_MAX_TIMEOUT_SECONDS", &seconds);
+        let script = "trap '' TERM; echo early; touch printed; sleep 600";
+        let reply = project
+            .start()
+            .execute(json!({ "command": ["sh", "-c", script], "timeout": 500 }));
+        assert_eq!(reply["outcome"], "timeout");
+        assert_eq!(reply["timedOut"], true);
+        assert_eq!(reply["exitCode"], Value::Null);
+        let status = format!("The command timed out after {seconds}s.");
+        assert!(reply.text().starts_with(&status), "{reply:?}");
+        project
+            .has("printed")
+            .then(|| assert_has(reply.text(), &["early"]))
+    });
 }
 
 #[test]
@@ -255,7 +257,7 @@ fn oversized_calls_get_a_refusal_that_names_the_limit() {
     let (_project, mut client) = client("echo,true");
     client
         .execute(json!({ "command": ["echo", "x".repeat(200_000)] }))
-        .rejected(&["128 KiB", "stdin"]);
+        .rejected(&["under 128 KiB", "stdin"]);
     client
         .execute(json!({ "command": ["echo", "a\0b"] }))
         .rejected(&["NUL"]);
@@ -270,4 +272,62 @@ fn oversized_calls_get_a_refusal_that_names_the_limit() {
         client.execute(json!({ "command": many })).ok().len(),
         550_000
     );
+}
+
+#[test]
+fn one_argument_holds_as_much_as_the_kernel_takes() {
+    let project = Project::allowing("echo").args("--tool --name t --exec echo {text}");
+    let mut client = project.start();
+    let mut echo = |bytes: usize| {
+        let text = "x".repeat(bytes);
+        [
+            client.execute(json!({ "command": ["echo", text] })),
+            client.line(&format!("echo {text}")),
+            client.call("t", json!({ "text": text })),
+        ]
+    };
+    for reply in echo(131_071) {
+        assert_eq!(reply.ok().trim_end().len(), 131_071);
+    }
+    for reply in echo(131_072) {
+        reply.rejected(&["under 128 KiB"]);
+    }
+}
+
+/// The signals in a mask of /proc/PID/status, less the two that the C library keeps for itself.
+fn signals_in(status: &str, field: &str) -> Vec<u32> {
+    let mask = status.lines().find_map(|line| line.strip_prefix(field));
+    let mask = u64::from_str_radix(mask.unwrap().trim(), 16).unwrap();
+    let is_set = |signal: &u32| mask & (1 << (signal - 1)) != 0;
+    (1..=31).chain(34..=64).filter(is_set).collect()
+}
+
+#[test]
+fn commands_start_with_no_signal_blocked_or_ignored_whatever_the_server_inherited() {
+    let launchers = [
+        "env",
+        "env --block-signal=CHLD",
+        "env --block-signal",
+        "env --ignore-signal=CHLD",
+        "env --ignore-signal=HUP,INT,TERM",
+        "env --ignore-signal",
+    ];
+    for launcher in launchers {
+        for mode in ["enforce", "off"] {
+            let project = Project::allowing("cat,false")
+                .env("MCP_SHELL_SANDBOX", mode)
+                .after("--", "true", launcher);
+            let mut client = project.start();
+            let reply = client.run("cat /proc/self/status");
+            for field in ["SigBlk:", "SigIgn:"] {
+                let signals = signals_in(reply.ok(), field);
+                assert!(
+                    signals.is_empty(),
+                    "{launcher}, {mode}: {field} {signals:?}"
+                );
+            }
+            assert_eq!(client.run("false")["exitCode"], 1, "{launcher}, {mode}");
+            assert!(client.finish().success(), "{launcher}, {mode}");
+        }
+    }
 }
