@@ -3,9 +3,11 @@
 mod approval;
 mod audit;
 mod bare_hosts;
+mod cancellation;
 mod cli;
 mod clients;
 mod configuration;
+mod deadlines;
 mod fence;
 mod git;
 mod guards;
