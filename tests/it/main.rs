@@ -31,3 +31,4 @@ mod support;
 mod tasks;
 mod templates;
 mod trust;
+mod unreadable;
