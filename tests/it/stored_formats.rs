@@ -63,6 +63,11 @@ fn a_version_1_job_store_reads_back_whole() {
         ("an incident\na note", "process_error")
     );
     client.background("true");
+
+    let database = rusqlite::Connection::open(project.state().join("jobs.sqlite")).unwrap();
+    let version = database.pragma_query_value(None, "user_version", |row| row.get(0));
+    assert_eq!(version, Ok(2));
+    assert_eq!(project.start().job("wait", "finished")["stdout"], "out\n");
 }
 
 #[test]
