@@ -106,19 +106,13 @@ fn explain_shows_each_matching_rule_with_its_layer_and_the_fence_and_runs_nothin
 
 #[test]
 fn run_passes_bytes_and_the_exit_code_through_the_same_fence() {
-    let project = Project::allowing("cat,sleep")
-        .with_shell()
-        .set("limits.timeout='1s'");
+    let project = Project::allowing("cat,sleep").with_shell();
     project.write(".env", "SECRET");
-    let codes = [
-        "sh -c 'exit 7'",
-        "cat .env",
-        "rm x",
-        "sleep 600",
-        "sh -c 'kill -9 $$'",
-    ]
-    .map(|line| project.cli(&format!("run -- {line}")).code);
-    assert_eq!(codes, [7, 1, 126, 124, 137]);
+    let codes = ["sh -c 'exit 7'", "cat .env", "rm x", "sh -c 'kill -9 $$'"]
+        .map(|line| project.cli(&format!("run -- {line}")).code);
+    assert_eq!(codes, [7, 1, 126, 137]);
+    let timed_out = project.cli("run --set limits.timeout='\"10ms\"' -- sleep 600");
+    assert_eq!(timed_out.code, 124, "{timed_out:?}");
     project.on_host(&format!(
         "{} run -- cat '|' cat < /usr/bin/cat | cmp - /usr/bin/cat",
         project.binary()
@@ -247,4 +241,39 @@ fn help_version_completions_and_the_manual_page_are_there() {
             == std::fs::read_to_string(repository_file("docs/shellfence.1")).unwrap(),
         "run `shellfence man` into docs/"
     );
+}
+
+#[test]
+fn version_and_help_must_stand_alone_beside_tool_blocks() {
+    let project = Project::new();
+    for flag in ["--version", "-V", "--help", "-h"] {
+        let ran = project.cli(&format!("{flag} --tool --name t --exec true"));
+        assert!(ran.code != 0 && ran.stdout.is_empty(), "{flag}: {ran:?}");
+        assert_has(ran.stderr, &["alone"]);
+        // After `--exec` it is the program's own option.
+        let ran = project.cli(&format!("check --tool --name t --exec ls {flag}"));
+        assert_eq!(ran.code, 0, "{flag}: {ran:?}");
+    }
+}
+
+#[test]
+fn explain_and_check_create_nothing() {
+    let policy = "sandbox.write = ['../top/a/']\naudit.file = '../logs/audit.jsonl'\n\
+        [[rules]]\ncommand = ['ls']\ndecision = 'allow'\nsandbox.write = ['../rule/a/', 'inside/']\n\
+        [tools.t]\nexec = ['true']\nsandbox.write = ['../tool/a/']\ntasks.store = '../tasks'\n";
+    let untrusted = Project::new();
+    untrusted.write("policy.toml", policy);
+    for project in [untrusted, Project::new().policy(policy)] {
+        let state = project.root.join("state");
+        let project = project.env("XDG_STATE_HOME", state);
+        let files = || project.on_host("find .. | sort");
+        let at_first = files();
+        for line in ["check", "explain -- ls", "explain --json -- ls > out"] {
+            let ran = project.cli(line);
+            assert_eq!(ran.code, 0, "{line}: {ran:?}");
+            assert_eq!(files(), at_first, "{line}");
+        }
+        project.cli("run --policy policy.toml -- ls");
+        assert!(project.has("../top/a") && project.has("../rule/a"));
+    }
 }

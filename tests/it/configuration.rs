@@ -252,3 +252,21 @@ fn a_pinned_file_keeps_its_grants_until_the_next_trust_shows_the_difference() {
     );
     eventually("the grant counts", || client.run("id")["exitCode"] == 0);
 }
+
+#[test]
+fn a_word_in_the_wrong_case_gets_its_own_spelling_as_the_suggestion() {
+    let rule = "[[rules]]\ncommand = ['ls']\ndecision";
+    let cases = [
+        (format!("{rule} = 'ASK'"), "ask"),
+        (format!("{rule} = 'ALLOW'"), "allow"),
+        (format!("{rule} = 'Deny'"), "deny"),
+        ("sandbox.mode = 'OUTER'".into(), "outer"),
+        ("presets = ['GIT']".into(), "git"),
+        ("sandbox.HIDE = []".into(), "hide"),
+    ];
+    for (policy, word) in cases {
+        let ran = Project::new().policy(&policy).cli("check");
+        assert_eq!(ran.code, 1, "{ran:?}");
+        assert_has(ran.stderr, &[&format!("did you mean `{word}`")]);
+    }
+}
