@@ -11,6 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use super::{Client, Era, Value};
 
@@ -24,6 +25,17 @@ pub enum Host {
     NoNamespaces(u32),
     /// As on Ubuntu: the user namespace is made, and a later step fails.
     LateRefusal,
+}
+
+impl Host {
+    /// Whether the user who runs the tests can really make a user namespace.
+    pub fn has_namespaces() -> bool {
+        static HAS_NAMESPACES: LazyLock<bool> = LazyLock::new(|| {
+            let attempt = Command::new("unshare").args(["-Ur", "true"]).output();
+            attempt.unwrap().status.success()
+        });
+        *HAS_NAMESPACES
+    }
 }
 
 pub struct Project {
@@ -159,8 +171,18 @@ impl Project {
         self
     }
 
+    /// Starts the binary through one more program, which gets the rest as its last arguments.
+    pub fn through(mut self, launcher: &[&str]) -> Self {
+        self.wrapper
+            .extend(launcher.iter().map(|word| word.to_string()));
+        self
+    }
+
     pub fn on(self, host: Host) -> Self {
         match host {
+            Host::NoNamespaces(abi) if !Host::has_namespaces() => {
+                self.env("MCP_SHELL_LANDLOCK_ABI", abi.to_string())
+            }
             Host::NoNamespaces(abi) => self
                 .after(
                     "-Ur",
