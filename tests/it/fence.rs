@@ -5,28 +5,39 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use crate::support::*;
 
+/// This machine as it is, and each weaker one that it can imitate.
 pub fn every_host() -> Vec<Project> {
-    let bare = [
-        Host::LateRefusal,
-        Host::NoNamespaces(99),
-        Host::NoNamespaces(5),
-        Host::NoNamespaces(1),
-    ]
-    .map(|host| Project::new().on(host));
-    let others = [
-        Project::ordinary().on(Host::NoNamespaces(99)),
+    let mut projects = Project::for_each_user();
+    projects.extend([
+        Project::new().on(Host::NoNamespaces(5)),
+        Project::new().on(Host::NoNamespaces(1)),
         Project::new()
             .on(Host::NoNamespaces(99))
             .env("MCP_SHELL_SANDBOX", "outer"),
-        Project::new().env("MCP_SHELL_LANDLOCK_ABI", "0"),
-        Project::ordinary().env("MCP_SHELL_LANDLOCK_ABI", "2"),
-    ];
-    Project::for_each_user()
-        .into_iter()
-        .chain(bare)
-        .chain(others)
-        .map(Project::with_shell)
-        .collect()
+    ]);
+    if Host::has_namespaces() {
+        projects.extend([
+            Project::new().on(Host::LateRefusal),
+            Project::new().on(Host::NoNamespaces(99)),
+            Project::ordinary().on(Host::NoNamespaces(99)),
+            Project::new().env("MCP_SHELL_LANDLOCK_ABI", "0"),
+            Project::new().env("MCP_SHELL_LANDLOCK_ABI", "1"),
+            Project::ordinary().env("MCP_SHELL_LANDLOCK_ABI", "2"),
+        ]);
+    }
+    projects.into_iter().map(Project::with_shell).collect()
+}
+
+/// The script must run and fail. A shell exits with 126 or 127 if its program never started, which proves nothing.
+#[track_caller]
+pub fn assert_denied(client: &mut Client, script: &str) {
+    let reply = client.sh(script);
+    let has_failed = !matches!(reply["exitCode"].as_i64(), None | Some(0 | 126 | 127));
+    assert!(
+        reply["outcome"] == "exited" && has_failed && !reply.text().contains("SECRET"),
+        "{script}: {reply:?}\n{}",
+        client.log()
+    );
 }
 
 /// Each script must fail behind the fence. Then each must work without it.
@@ -34,15 +45,13 @@ pub fn every_host() -> Vec<Project> {
 pub fn assert_fenced(project: &Project, scripts: &[&str], between: impl FnOnce()) {
     let mut client = project.start();
     client.sh("true").ok();
+    // A Python that cannot find its library exits with 1, as one that is denied does.
+    if scripts.iter().any(|script| script.contains("python3")) {
+        client.sh("python3 -c 'import os, socket'").ok();
+    }
+    let server = client.pid().to_string();
     for script in scripts {
-        let reply = client.sh(&script.replace("SERVER", &client.pid().to_string()));
-        assert!(
-            reply["outcome"] == "exited"
-                && reply["exitCode"] != 0
-                && !reply.text().contains("SECRET"),
-            "{script}: {reply:?}\n{}",
-            client.log()
-        );
+        assert_denied(&mut client, &script.replace("SERVER", &server));
     }
     between();
     let mut control = project.start_unfenced();
@@ -106,48 +115,121 @@ fn the_server_and_other_processes_are_out_of_reach() {
 }
 
 #[test]
-fn a_command_cannot_stop_trace_or_speak_for_its_cell() {
+fn a_command_cannot_stop_or_kill_its_cell() {
     for project in every_host() {
-        let mut client = project.start();
-        client.sh("kill -STOP $PPID; kill -KILL $PPID; true").ok();
-        for script in [
-            "cat /proc/$PPID/environ",
-            "ls /proc/$PPID/fd/*",
-            "prlimit --pid $PPID --nofile=3:3",
-            "unshare -Ur true",
-        ] {
-            client.sh(script).failed();
-        }
-        client
-            .python(
-                "import ctypes, os; assert ctypes.CDLL(None).ptrace(16, os.getppid(), 0, 0) == -1",
-            )
-            .ok();
-        client
-            .python("import ctypes; assert ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(200)) == -1")
-            .ok();
-        let open = "import os\nfor n in range(3, 200):\n  try: os.fstat(n); print(n)\n  except OSError: pass";
-        assert_eq!(client.python(open).ok(), "");
+        let script = "kill -STOP $PPID; kill -KILL $PPID; echo survived";
+        assert_eq!(project.start().sh(script).ok(), "survived\n");
+        let control = project.start_unfenced().sh("kill -KILL $PPID; sleep 600");
+        assert_eq!(control["outcome"], "process_error", "{control:?}");
     }
 }
 
 #[test]
-fn commands_have_no_capabilities_and_cannot_write_the_kernels_settings() {
+fn a_command_cannot_trace_or_speak_for_its_cell() {
+    let acts = [
+        "cat /proc/$target/environ",
+        "readlink /proc/$target/fd/0",
+        "prlimit --pid $target --nofile=30:30",
+        "python3 -c \"import ctypes; exit(ctypes.CDLL(None).ptrace(16, $target, 0, 0) != 0)\"",
+    ];
+    for project in every_host() {
+        let mut client = project.start();
+        let mut control = project.start_unfenced();
+        client.python("import ctypes").ok();
+        for act in acts {
+            assert_denied(&mut client, &format!("target=$PPID; exec {act}"));
+            // A cell guards itself even with the sandbox off, so the control aims at a plain process.
+            control
+                .sh(&format!("sleep 600 & target=$!; exec {act}"))
+                .ok();
+        }
+    }
+}
+
+#[test]
+fn a_command_inherits_no_descriptor_but_its_streams() {
+    let list =
+        "import os\nfor n in range(3, 200):\n  try: os.fstat(n); print(n)\n  except OSError: pass";
+    for project in every_host() {
+        let project = project.through(&["sh", "-c", "exec \"$@\" 7< /dev/null", "sh"]);
+        let mut client = project.start();
+        assert_eq!(client.python(list).ok(), "");
+        let control = format!("python3 -c '{list}' 7< /dev/null");
+        assert_eq!(client.sh(&control).ok(), "7\n");
+    }
+}
+
+#[test]
+fn a_command_cannot_use_io_uring() {
+    let setup = "ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(200))";
+    let program = format!("import ctypes; print({setup} >= 0)");
+    for project in every_host() {
+        assert_eq!(project.start().python(&program).ok(), "False\n");
+        assert_eq!(project.start_unfenced().python(&program).ok(), "True\n");
+    }
+}
+
+#[test]
+fn a_command_cannot_make_a_user_namespace() {
+    let mut projects = Project::for_each_user();
+    projects.push(Project::new().on(Host::LateRefusal));
+    projects.push(Project::new().env("MCP_SHELL_LANDLOCK_ABI", "0"));
+    for project in projects {
+        assert_fenced(&project.with_shell(), &["unshare -U true"], || {});
+    }
+}
+
+/// Prints `no_new_privs` and the permitted capabilities, which bound the effective and ambient ones.
+/// It asks the kernel, since /proc is closed on some hosts.
+const PRINT_PRIVILEGES: &str = "
+import ctypes
+libc = ctypes.CDLL(None)
+header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+sets = (ctypes.c_uint32 * 6)()
+assert libc.capget(header, sets) == 0
+print(libc.prctl(39, 0, 0, 0, 0), '%08x%08x' % (sets[4], sets[1]))
+";
+
+#[test]
+fn commands_have_no_capabilities_and_cannot_gain_any() {
+    for project in every_host() {
+        let mut client = project.start();
+        assert_eq!(client.python(PRINT_PRIVILEGES).ok(), "1 0000000000000000\n");
+
+        let mut control = project.start_unfenced();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", control.pid())).unwrap();
+        let servers = status
+            .lines()
+            .find_map(|line| line.strip_prefix("CapPrm:\t"));
+        let unfenced = format!("0 {}\n", servers.unwrap());
+        assert_eq!(control.python(PRINT_PRIVILEGES).ok(), unfenced);
+    }
+}
+
+#[test]
+fn what_only_root_may_do_is_closed_even_to_root() {
+    // Each only opens its file or sets the mode that it has, so the control changes nothing.
+    let scripts = [
+        "true >> /proc/sys/kernel/core_pattern",
+        "true < /etc/shadow",
+        "chmod --reference=/dev/null /dev/null",
+        "ls /root",
+    ];
     let project = Project::new().with_shell();
     let mut client = project.start();
-    assert_eq!(
-        client
-            .sh("grep -E 'CapEff|CapPrm|NoNewPrivs' /proc/self/status | tr -dc 1-9a-f | tr -d a-f")
-            .ok(),
-        "1"
-    );
-    for script in [
-        "test -w /proc/sys/kernel/core_pattern",
-        "chmod 666 /dev/null",
-        "cat /etc/shadow",
-        "ls /run /var /home /root",
-    ] {
-        client.sh(script).failed();
+    let mut control = project.start_unfenced();
+    let is_root = rustix::process::geteuid().is_root();
+    for script in scripts {
+        assert_denied(&mut client, script);
+        assert_eq!(control.sh(script)["exitCode"] == 0, is_root, "{script}");
+    }
+}
+
+#[test]
+fn the_hosts_homes_logs_and_runtime_files_cannot_be_listed() {
+    for project in every_host() {
+        let scripts = ["ls /home", "ls /var/log", "ls /run/lock"];
+        assert_fenced(&project, &scripts, || {});
     }
 }
 
@@ -195,7 +277,7 @@ fn tmp_is_private_to_one_server_bounded_and_lasts_across_calls() {
                 .ok(),
             "a\nb\n"
         );
-        second.sh(&format!("cat /tmp/{name}")).failed();
+        assert_denied(&mut second, &format!("cat /tmp/{name}"));
         assert!(!project.has(&format!("/tmp/{name}")));
         assert_has(
             first.sh("fallocate -l 3G /tmp/big").failed().notes(),
@@ -261,15 +343,19 @@ fn read_write_and_read_only_grant_what_they_say() {
 fn a_grant_is_not_followed_through_a_link_that_a_command_could_have_made() {
     let project = Project::new()
         .with_shell()
-        .policy("[sandbox]\nread = ['data']\n[env]\nextra_path = ['bin']");
+        .set("sandbox.read=['data']")
+        .set("env.extra_path=['bin']");
     project.write("../private/key", "SECRET");
     let mut client = project.start();
     client.sh("ln -s ../private bin").ok();
-    client.sh("cat ../private/key").failed();
+    assert_denied(&mut client, "cat ../private/key");
     client.sh("ln -s ../private data").ok();
     client
         .sh("cat ../private/key")
         .rejected(&["passes through the link"]);
+
+    project.on_host("rm data");
+    project.start_unfenced().sh("cat ../private/key").ok();
 }
 
 #[test]
