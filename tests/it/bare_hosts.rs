@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[test]
 fn the_quick_start_works_wherever_the_namespace_is_refused_and_on_every_landlock_abi() {
-    for host in (1..=10).map(Host::NoNamespaces).chain([Host::LateRefusal]) {
+    let late_refusal = Host::has_namespaces().then_some(Host::LateRefusal);
+    for host in (1..=10).map(Host::NoNamespaces).chain(late_refusal) {
         let project = Project::allowing("ls,cat,grep").on(host);
         project.write("a", "text\n").write(".env", "SECRET");
         let mut client = project.start();
@@ -79,28 +80,5 @@ fn what_cannot_be_enforced_is_refused() {
             .run("true")
             .rejected(&["MCP_SHELL_SANDBOX=off"]);
         project.start_unfenced().run("true").ok();
-    }
-}
-
-#[test]
-fn doctor_proves_what_the_host_enforces_and_prints_the_fix_for_the_rest() {
-    let full = Project::ordinary().cli("doctor");
-    assert!(
-        full.code == 0
-            && !full.stdout.contains("AppArmor")
-            && full.stdout.matches("  ok  ").count() == 8,
-        "{full:?}"
-    );
-    for (host, code) in [
-        (Host::LateRefusal, 0),
-        (Host::NoNamespaces(3), 0),
-        (Host::NoNamespaces(0), 1),
-    ] {
-        let ran = Project::new().on(host).cli("doctor");
-        assert_eq!(ran.code, code, "{ran:?}");
-        assert_has(
-            ran.stdout,
-            &["apparmor.d", "--security-opt", "MCP_SHELL_SANDBOX=outer"],
-        );
     }
 }

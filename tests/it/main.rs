@@ -23,6 +23,7 @@ mod memory;
 mod network;
 mod notes;
 mod pinned_edits;
+mod old_kernels;
 mod presets;
 mod protocol;
 mod redirection;
