@@ -16,6 +16,7 @@ mod guards;
 mod http;
 mod job_store;
 mod jobs;
+mod layers;
 mod lifetime;
 mod line;
 mod masks;
