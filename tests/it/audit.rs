@@ -118,11 +118,11 @@ fn a_clients_text_cannot_forge_a_line_or_drive_a_terminal() {
         (records.len(), &records[0]["argv"][1]),
         (1, &json!(hostile))
     );
+    let log = client.log();
+    assert_eq!(log.lines().count(), 2, "one start and one end: {log}");
     assert!(
-        client
-            .log()
-            .trim_end()
-            .bytes()
+        log.lines()
+            .flat_map(str::bytes)
             .all(|byte| (0x20..0x7f).contains(&byte))
     );
 }

@@ -259,7 +259,7 @@ fn a_refusal_that_an_earlier_command_brought_about_is_a_process_error() {
         ("ln -s ../outside link && echo x > link", "outside"),
         ("ln -s ../outside link && cat < link", "outside"),
         ("mkfifo fifo && echo x > fifo", "regular file"),
-        ("rmdir sub && cd sub", "sub"),
+        ("rmdir sub; cd sub", "sub"),
         ("touch new.x && echo *.x", "*.x"),
     ];
     for (line, cause) in cases {
