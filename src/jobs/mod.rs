@@ -78,6 +78,8 @@ pub struct Job {
     pub command: String,
     pub created: i64,
     pub ttl: Option<i64>,
+    /// Once it has ended, it may go before its `ttl` to make room.
+    pub is_evictable: bool,
     pub poll_interval: Option<i64>,
     pub reply_limit: Option<usize>,
     pub ended: Option<i64>,
@@ -98,6 +100,7 @@ impl Job {
             command,
             created: now_ms() - age.as_millis() as i64,
             ttl: Some(DEFAULT_TTL.as_millis() as i64),
+            is_evictable: true,
             reply_limit,
             ..Self::default()
         }
@@ -107,6 +110,7 @@ impl Job {
         let millis = |duration: Duration| duration.as_millis() as i64;
         Self {
             ttl: ttl.map(millis),
+            is_evictable: false,
             poll_interval: poll_interval.map(millis),
             ..self
         }

@@ -17,8 +17,14 @@ use crate::model::{Capture, Status};
 use crate::sys::fs::{Stamp, create_private_dir};
 
 pub const DATABASE: &str = "jobs.sqlite";
-const VERSION: i64 = 1;
-const COLUMNS: &str = "id, command, created, ttl, poll_interval, reply_limit, ended, ending, stdout_total, stderr_total";
+/// Each leads from the version before it to its own. An empty database has version 0.
+const MIGRATIONS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
+/// What finished jobs may take up together. Tasks are kept as their tool promises, and do not count.
+const MAX_FINISHED_BYTES: i64 = 256 << 20;
+/// About what a job takes apart from its output.
+const RECORD_BYTES: i64 = 1 << 10;
+const COLUMNS: &str = "id, command, created, ttl, is_evictable, poll_interval, reply_limit, ended, \
+                       ending, stdout_total, stderr_total";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -100,16 +106,7 @@ impl Store {
             | OpenFlags::SQLITE_OPEN_NOFOLLOW;
         let mut database = Connection::open_with_flags(&file, flags)?;
         database.busy_timeout(Duration::from_secs(10))?;
-        match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            0 => {
-                database.execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;")?;
-                let transaction = database.transaction()?;
-                transaction.execute_batch(include_str!("schema.sql"))?;
-                transaction.commit()?;
-            }
-            VERSION => {}
-            other => return Err(StoreError::Version(other)),
-        }
+        migrate(&mut database)?;
         database.execute_batch(
             "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8000000;",
         )?;
@@ -154,23 +151,24 @@ impl Store {
         let expired =
             "DELETE FROM jobs WHERE id IN (SELECT id FROM jobs WHERE expires <= ? LIMIT 64)";
         transaction.prepare_cached(expired)?.execute([now_ms()])?;
-        let insert =
-            "INSERT OR REPLACE INTO jobs (id, workspace, caller, command, runner, created, ttl, poll_interval, reply_limit)
-                      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let workspace = owner.workspace.as_os_str().as_bytes();
-        let reply_limit = job.reply_limit.map(|limit| limit as i64);
-        let values = params![
+        transaction
+            .prepare_cached("DELETE FROM jobs WHERE id = ?")?
+            .execute([&job.id])?;
+        let insert = "INSERT INTO jobs (id, workspace, caller, command, runner, created, ttl,
+                                        poll_interval, reply_limit, is_evictable)
+                      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        transaction.prepare_cached(insert)?.execute(params![
             job.id,
-            workspace,
+            owner.workspace.as_os_str().as_bytes(),
             owner.caller,
             job.command,
             self.runner,
             job.created,
             job.ttl,
             job.poll_interval,
-            reply_limit
-        ];
-        transaction.prepare_cached(insert)?.execute(values)?;
+            job.reply_limit.map(|limit| limit as i64),
+            job.is_evictable,
+        ])?;
         write(&transaction, &job.id, output, ending)?;
         Ok(transaction.commit()?)
     }
@@ -216,11 +214,15 @@ impl Store {
             .query_map([], |row| row.get(0))?
             .collect::<rusqlite::Result<_>>()?;
         for runner in runners.iter().filter(|runner| !self.is_alive(runner)) {
-            let update = "UPDATE jobs SET ended = ?1, expires = ?1 + ttl, ending = ?2 WHERE runner = ?3 AND ended IS NULL";
-            self.database.execute(
-                update,
-                params![now_ms(), serde_json::to_string(&Status::lost())?, runner],
-            )?;
+            let update = "UPDATE jobs SET ended = ?1, expires = ?1 + ttl, ending = ?2
+                          WHERE runner = ?3 AND ended IS NULL RETURNING id";
+            let values = params![now_ms(), serde_json::to_string(&Status::lost())?, runner];
+            let mut update = self.database.prepare_cached(update)?;
+            let ids: Vec<String> = update
+                .query_map(values, |row| row.get(0))?
+                .collect::<rusqlite::Result<_>>()?;
+            ids.iter()
+                .try_for_each(|id| count_and_evict(&self.database, id))?;
         }
         // A file is made a moment before it is locked, so a new one is left alone.
         let age = |file: &DirEntry| file.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -333,6 +335,7 @@ fn job_from(row: &Row) -> Result<Job> {
         command: row.get("command")?,
         created: row.get("created")?,
         ttl: row.get("ttl")?,
+        is_evictable: row.get("is_evictable")?,
         poll_interval: row.get("poll_interval")?,
         reply_limit: row
             .get::<_, Option<i64>>("reply_limit")?
@@ -367,13 +370,52 @@ fn write(
     }
     let ended = ending.map(|_| now_ms());
     let ending = ending.map(serde_json::to_string).transpose()?;
-    let update = "UPDATE jobs SET stdout_total = ?1, stderr_total = ?2, ended = ?3, expires = ?3 + ttl, ending = ?4 WHERE id = ?5";
+    let update = "UPDATE jobs SET stdout_total = ?1, stderr_total = ?2, ended = ?3, expires = ?3 + ttl, ending = ?4
+                  WHERE id = ?5";
+    let [stdout_total, stderr_total] = output.each_ref().map(|unsaved| unsaved.total as i64);
     database.prepare_cached(update)?.execute(params![
-        output[0].total as i64,
-        output[1].total as i64,
+        stdout_total,
+        stderr_total,
         ended,
         ending,
         id
     ])?;
+    if ended.is_some() {
+        count_and_evict(database, id)?;
+    }
+    Ok(())
+}
+
+/// Counts a job that has just ended, and makes room for it, however large it is.
+fn count_and_evict(database: &Connection, id: &str) -> Result<()> {
+    let count = "UPDATE jobs SET size = ?2 + length(command)
+                     + (SELECT coalesce(sum(length(bytes)), 0) FROM output WHERE job = ?1)
+                 WHERE id = ?1 AND is_evictable";
+    database
+        .prepare_cached(count)?
+        .execute(params![id, RECORD_BYTES])?;
+    let evict = "DELETE FROM jobs WHERE (SELECT bytes FROM usage) > ?2 AND id =
+                     (SELECT id FROM jobs WHERE size IS NOT NULL AND id != ?1 ORDER BY ended LIMIT 1)";
+    let mut evict = database.prepare_cached(evict)?;
+    while evict.execute(params![id, MAX_FINISHED_BYTES])? > 0 {}
+    Ok(())
+}
+
+fn migrate(database: &mut Connection) -> Result<()> {
+    let version: i64 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let pending = usize::try_from(version)
+        .ok()
+        .and_then(|done| MIGRATIONS.get(done..));
+    let pending = pending.ok_or(StoreError::Version(version))?;
+    if version == 0 {
+        database.execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;")?;
+    }
+    if !pending.is_empty() {
+        let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        pending
+            .iter()
+            .try_for_each(|script| transaction.execute_batch(script))?;
+        transaction.commit()?;
+    }
     Ok(())
 }

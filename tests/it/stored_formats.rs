@@ -38,9 +38,19 @@ fn a_version_1_trust_record_keeps_its_trust_and_its_hold() {
 
 #[test]
 fn a_version_1_job_store_reads_back_whole() {
+    assert_job_store_reads_back("v1/jobs.sql");
+}
+
+#[test]
+fn a_version_2_job_store_reads_back_whole() {
+    assert_job_store_reads_back("v2/jobs.sql");
+}
+
+#[track_caller]
+fn assert_job_store_reads_back(sample: &str) {
     let project = Project::allowing("true");
     project.mkdir(project.state());
-    let script = stored("v1/jobs.sql").replace("WORKSPACE", project.workspace.to_str().unwrap());
+    let script = stored(sample).replace("WORKSPACE", project.workspace.to_str().unwrap());
     rusqlite::Connection::open(project.state().join("jobs.sqlite"))
         .unwrap()
         .execute_batch(&script)
