@@ -1,4 +1,5 @@
-//! Cuts standard input into JSON-RPC messages, in bounded memory, and names what is wrong with a bad one.
+//! Cuts standard input into JSON-RPC messages, in bounded memory, and names what is wrong with a
+//! bad one.
 
 use rmcp::model::{
     ClientJsonRpcMessage, ClientRequest, ErrorData, RequestId, ServerJsonRpcMessage,
@@ -9,6 +10,8 @@ use super::MAX_MESSAGE_BYTES;
 
 /// Below this, no message can build enough values to matter.
 const SMALL_MESSAGE_BYTES: usize = 256 << 10;
+/// The id of a message that is too long is looked for this far into it.
+const HEAD_BYTES: usize = 256;
 
 #[derive(Default)]
 pub struct Lines {
@@ -19,8 +22,40 @@ pub struct Lines {
     is_skipping: bool,
 }
 
-/// A message, the error to answer it with, or neither for one that calls for no answer.
-pub type Parsed = Result<ClientJsonRpcMessage, Option<Box<ServerJsonRpcMessage>>>;
+/// What one line, or one member of a batch, turned out to be.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every one is a message, and is moved once"
+)]
+pub enum Frame {
+    Message(ClientJsonRpcMessage),
+    /// The text of a JSON array.
+    Batch(String),
+    /// The error to answer it with.
+    Invalid(Box<ServerJsonRpcMessage>),
+    /// It calls for no answer.
+    Ignored,
+}
+
+impl Frame {
+    pub fn invalid(why: impl std::fmt::Display, id: Option<RequestId>) -> Self {
+        Self::error(
+            ErrorData::invalid_request(format!("Invalid request: {why}"), None),
+            id,
+        )
+    }
+
+    fn unreadable(why: impl std::fmt::Display) -> Self {
+        Self::error(
+            ErrorData::parse_error(format!("Parse error: {why}"), None),
+            None,
+        )
+    }
+
+    fn error(data: ErrorData, id: Option<RequestId>) -> Self {
+        Self::Invalid(ServerJsonRpcMessage::error(data, id).into())
+    }
+}
 
 #[derive(Default, Deserialize)]
 struct Envelope {
@@ -29,45 +64,45 @@ struct Envelope {
     method: Option<String>,
 }
 
-fn error(data: ErrorData, id: Option<RequestId>) -> Parsed {
-    Err(Some(ServerJsonRpcMessage::error(data, id).into()))
-}
-
 impl Lines {
     /// `None` when more input is needed.
-    pub fn next(&mut self) -> Option<Parsed> {
-        let end = memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);
-        let line = &self.buffer[self.start..end.unwrap_or(self.buffer.len())];
-        let parsed = match end {
-            _ if self.is_skipping => end.map(|_| Err(None)),
-            _ if line.len() > MAX_MESSAGE_BYTES => Some(too_long(line)),
-            _ => end.map(|_| parse(line)),
+    pub fn next(&mut self) -> Option<Frame> {
+        let Some(length) = memchr::memchr(b'\n', &self.buffer[self.searched..]) else {
+            return self.keep_partial_line();
         };
-        self.is_skipping = end.is_none() && (self.is_skipping || parsed.is_some());
-        match end {
-            Some(end) => self.start = end + 1,
-            None => {
-                self.buffer.drain(
-                    ..if self.is_skipping {
-                        self.buffer.len()
-                    } else {
-                        self.start
-                    },
-                );
-                self.start = 0;
-            }
+        let end = self.searched + length;
+        let line = &self.buffer[self.start..end];
+        self.start = end + 1;
+        self.searched = end + 1;
+        Some(if std::mem::take(&mut self.is_skipping) {
+            Frame::Ignored
+        } else if line.len() > MAX_MESSAGE_BYTES {
+            too_long(line)
+        } else {
+            parse_line(line)
+        })
+    }
+
+    /// Returns an error as soon as the line has grown too long.
+    fn keep_partial_line(&mut self) -> Option<Frame> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        let has_overflowed = !self.is_skipping && self.buffer.len() > MAX_MESSAGE_BYTES;
+        let error = has_overflowed.then(|| too_long(&self.buffer));
+        self.is_skipping |= has_overflowed;
+        if self.is_skipping {
+            self.buffer.clear();
         }
-        self.searched = end.map_or(self.buffer.len(), |end| end + 1);
-        parsed
+        self.searched = self.buffer.len();
+        error
     }
 }
 
 /// If the id comes before the parameters, the error can carry it.
-fn too_long(line: &[u8]) -> Parsed {
-    let before_params = memchr::memmem::find(&line[..256], b"\"params\"")
-        .map(|at| [&line[..at], b"\"params\":0}"].concat());
-    let id = before_params.and_then(|start| serde_json::from_slice::<Envelope>(&start).ok()?.id);
-    error(
+fn too_long(line: &[u8]) -> Frame {
+    let params = memchr::memmem::find(&line[..HEAD_BYTES], b"\"params\"");
+    let envelope = params.map(|at| [&line[..at], b"\"params\":0}"].concat());
+    let id = envelope.and_then(|text| serde_json::from_slice::<Envelope>(&text).ok()?.id);
+    Frame::error(
         ErrorData::invalid_request("The message is over 10 MiB. Send less in one call.", None),
         id,
     )
@@ -75,56 +110,89 @@ fn too_long(line: &[u8]) -> Parsed {
 
 pub fn check_weight(json: &[u8]) -> serde_json::Result<()> {
     if json.len() < SMALL_MESSAGE_BYTES {
-        Ok(())
+        return Ok(());
+    }
+    crate::config::bound_size(&mut serde_json::Deserializer::from_slice(json))
+}
+
+fn parse_line(line: &[u8]) -> Frame {
+    let text = match str::from_utf8(line) {
+        Ok(text) => text.trim_start_matches('\u{feff}').trim(),
+        Err(error) => return Frame::unreadable(error),
+    };
+    if text.is_empty() {
+        Frame::Ignored
+    } else if !text.starts_with('[') {
+        parse_message(text)
+    } else if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(text) {
+        Frame::unreadable(error)
     } else {
-        crate::config::bound_size(&mut serde_json::Deserializer::from_slice(json))
+        Frame::Batch(text.into())
     }
 }
 
-fn parse(line: &[u8]) -> Parsed {
-    let text = match str::from_utf8(line) {
-        Ok(text) => text.trim_start_matches('\u{feff}').trim(),
-        Err(why) => {
-            return error(
-                ErrorData::parse_error(format!("Parse error: {why}"), None),
-                None,
-            );
-        }
-    };
-    let invalid = |why: &dyn std::fmt::Display, id| {
-        error(
-            ErrorData::invalid_request(format!("Invalid request: {why}"), None),
-            id,
-        )
-    };
+pub fn parse_message(text: &str) -> Frame {
     let envelope = match serde_json::from_str::<Envelope>(text) {
-        Err(_) if text.is_empty() => return Err(None),
-        Err(why) if !why.is_data() => {
-            return error(
-                ErrorData::parse_error(format!("Parse error: {why}"), None),
-                None,
-            );
-        }
+        Err(error) if !error.is_data() => return Frame::unreadable(error),
         envelope => envelope.unwrap_or_default(),
     };
-    if let Err(why) = check_weight(text.as_bytes()) {
-        return invalid(&why, envelope.id);
+    if let Err(error) = check_weight(text.as_bytes()) {
+        return Frame::invalid(error, envelope.id);
     }
-    // rmcp's message type tries each kind of request in turn, which costs more than all the rest of a small call.
-    if let (Some("2.0"), Some(id), Some("tools/call")) = (
-        envelope.jsonrpc.as_deref(),
-        &envelope.id,
-        envelope.method.as_deref(),
-    ) && let Ok(call) = serde_json::from_str(text)
+    // rmcp's message type tries each kind of request in turn, which costs more than all the rest
+    // of a small call.
+    if envelope.jsonrpc.as_deref() == Some("2.0")
+        && envelope.method.as_deref() == Some("tools/call")
+        && let Some(id) = &envelope.id
+        && let Ok(call) = serde_json::from_str(text)
     {
-        return Ok(ClientJsonRpcMessage::request(
+        return Frame::Message(ClientJsonRpcMessage::request(
             ClientRequest::CallToolRequest(call),
             id.clone(),
         ));
     }
     match serde_json::from_str(text) {
-        Ok(message) => Ok(message),
-        Err(_) if envelope.id.is_none() && envelope.method.is_some() => Err(None),
-        Err(_) => invalid(&"this is not one JSON-RPC 2.0 message", envelope.id),
+        Ok(message) => Frame::Message(message),
+        Err(_) if envelope.id.is_none() && envelope.method.is_some() => Frame::Ignored,
+        Err(_) => Frame::invalid("this is not one JSON-RPC 2.0 message", envelope.id),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kinds(pieces: &[&[u8]]) -> Vec<&'static str> {
+        let mut lines = Lines::default();
+        let mut kinds = Vec::new();
+        for piece in pieces {
+            lines.buffer.extend(*piece);
+            kinds.extend(
+                std::iter::from_fn(|| lines.next()).filter_map(|frame| match frame {
+                    Frame::Message(_) => Some("message"),
+                    Frame::Batch(_) => Some("batch"),
+                    Frame::Invalid(_) => Some("invalid"),
+                    Frame::Ignored => None,
+                }),
+            );
+        }
+        kinds
+    }
+
+    const PING: &[u8] = b"{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}\r\n";
+
+    #[test]
+    fn the_frames_are_the_same_wherever_the_input_is_split() {
+        let input = [PING, b"\n{\n[1]\n", PING].concat();
+        for size in 1..input.len() {
+            let pieces: Vec<_> = input.chunks(size).collect();
+            assert_eq!(kinds(&pieces), ["message", "invalid", "batch", "message"]);
+        }
+    }
+
+    #[test]
+    fn a_line_that_is_too_long_gets_one_error_and_the_next_is_read() {
+        let long = vec![b'x'; MAX_MESSAGE_BYTES + 1];
+        assert_eq!(kinds(&[&long, &long, b"x\n", PING]), ["invalid", "message"]);
     }
 }

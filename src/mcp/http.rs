@@ -9,9 +9,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, BodyStream, Full, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{
+    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue, WWW_AUTHENTICATE,
+};
+use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -21,6 +24,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::batch::{self, BatchError};
+use super::framing::Frame;
 use super::handler::Handler;
 use super::tokens::{TokenName, Tokens};
 use super::{MAX_MESSAGE_BYTES, SMALL_REPLY_BYTES, framing};
@@ -58,6 +63,8 @@ enum HttpError {
     CutShort,
     #[error("The body took over 10 seconds.")]
     TooSlow,
+    #[error("Invalid request: {0}.")]
+    Batch(#[from] BatchError),
 }
 
 impl From<HttpError> for Response {
@@ -67,7 +74,7 @@ impl From<HttpError> for Response {
             HttpError::Unauthorized => StatusCode::UNAUTHORIZED,
             HttpError::TooManySessions => StatusCode::TOO_MANY_REQUESTS,
             HttpError::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            HttpError::CutShort => StatusCode::BAD_REQUEST,
+            HttpError::CutShort | HttpError::Batch(_) => StatusCode::BAD_REQUEST,
             HttpError::TooSlow => StatusCode::REQUEST_TIMEOUT,
         };
         plain(status, format!("{error}\n"))
@@ -115,8 +122,14 @@ struct Endpoint {
     service: Arc<Service>,
     mcp: StreamableHttpService<Handler, LocalSessionManager>,
     sessions: Arc<LocalSessionManager>,
-    session_owners: Mutex<HashMap<String, TokenName>>,
+    known_sessions: Mutex<HashMap<String, Session>>,
     tokens: Tokens,
+}
+
+#[derive(Clone)]
+struct Session {
+    owner: TokenName,
+    has_batches: bool,
 }
 
 fn plain(status: StatusCode, text: String) -> Response {
@@ -173,7 +186,7 @@ impl Endpoint {
             service,
             mcp,
             sessions,
-            session_owners: Mutex::default(),
+            known_sessions: Mutex::default(),
             tokens: settings.tokens,
         }
     }
@@ -189,17 +202,71 @@ impl Endpoint {
         let caller =
             authorization.and_then(|value| self.tokens.identify(value.to_str().ok()?).cloned());
         let caller = caller.ok_or(HttpError::Unauthorized)?;
-        let owner =
-            session_id(&head.headers).and_then(|id| self.session_owners.locked().get(&id).cloned());
-        if owner.is_some_and(|owner| owner != caller) {
+        let session =
+            session_id(&head.headers).and_then(|id| self.known_sessions.locked().get(&id).cloned());
+        if session
+            .as_ref()
+            .is_some_and(|session| session.owner != caller)
+        {
             return Err(HttpError::UnknownSession);
         }
         let backlog = self.service.backlog(&Some(caller.0.clone()));
         let body = read_body(body).await?;
-        if head.method == Method::POST && is_initialize(&body) {
+        head.extensions.insert(caller.clone());
+        let is_post = head.method == Method::POST;
+        let response = if is_post && body.trim_ascii_start().starts_with(b"[") {
+            session
+                .filter(|session| session.has_batches)
+                .ok_or(BatchError::WrongVersion)?;
+            self.serve_batch(head, body).await?
+        } else {
+            self.serve_message(head, body, caller).await?
+        };
+        Ok(charged_to(backlog, response))
+    }
+
+    /// Serves each member as a request of its own, and joins their streams of events.
+    async fn serve_batch(&self, head: Parts, body: Bytes) -> Result<Response, HttpError> {
+        let mut streams = Vec::new();
+        for member in batch::members(&body)? {
+            if let Frame::Invalid(error) = framing::parse_message(member) {
+                let event = format!("data: {}\n\n", serde_json::json!(error));
+                streams.push(Full::from(event).boxed());
+                continue;
+            }
+            let request =
+                Request::from_parts(head.clone(), Full::new(body.slice_ref(member.as_bytes())));
+            let response = self.mcp.handle(request).await;
+            match response.status() {
+                StatusCode::OK => streams.push(response.into_body()),
+                // The headers are at fault, and the other members would fare the same.
+                status if !status.is_success() && streams.is_empty() => return Ok(response),
+                _ => {}
+            }
+        }
+        if streams.is_empty() {
+            return Ok(plain(StatusCode::ACCEPTED, String::new()));
+        }
+        let events = futures::stream::select_all(streams.into_iter().map(BodyStream::new));
+        let mut response = Response::new(StreamBody::new(events).boxed());
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        Ok(response)
+    }
+
+    async fn serve_message(
+        &self,
+        head: Parts,
+        body: Bytes,
+        caller: TokenName,
+    ) -> Result<Response, HttpError> {
+        let new_session = (head.method == Method::POST)
+            .then(|| initialize_version(&body))
+            .flatten();
+        if new_session.is_some() {
             self.check_room_for_session(&caller).await?;
         }
-        head.extensions.insert(caller.clone());
         let ends_session = head.method == Method::DELETE;
         let mut response = self
             .mcp
@@ -210,19 +277,24 @@ impl Endpoint {
             *response.status_mut() = StatusCode::NO_CONTENT;
         }
         if let Some(id) = session_id(response.headers()) {
-            self.session_owners.locked().entry(id).or_insert(caller);
+            let has_batches = new_session.is_some_and(|version| version == batch::VERSION.as_str());
+            self.known_sessions.locked().entry(id).or_insert(Session {
+                owner: caller,
+                has_batches,
+            });
         }
-        Ok(charged_to(backlog, response))
+        Ok(response)
     }
 
     async fn check_room_for_session(&self, caller: &TokenName) -> Result<(), HttpError> {
         let open = self.sessions.sessions.read().await;
-        let mut owners = self.session_owners.locked();
-        owners.retain(|id, _| open.contains_key(id.as_str()));
-        match owners.values().filter(|owner| *owner == caller).count() < MAX_SESSIONS_PER_CALLER {
-            true => Ok(()),
-            false => Err(HttpError::TooManySessions),
+        let mut known = self.known_sessions.locked();
+        known.retain(|id, _| open.contains_key(id.as_str()));
+        let theirs = known.values().filter(|session| session.owner == *caller);
+        if theirs.count() >= MAX_SESSIONS_PER_CALLER {
+            return Err(HttpError::TooManySessions);
         }
+        Ok(())
     }
 
     async fn serve_connection(self: Arc<Self>, stream: TcpStream, closing: CancellationToken) {
@@ -275,12 +347,21 @@ async fn read_body(body: Incoming) -> Result<Bytes, HttpError> {
     }
 }
 
-fn is_initialize(body: &[u8]) -> bool {
+/// The version that an `initialize` request asks for. `None` for any other message.
+fn initialize_version(body: &[u8]) -> Option<String> {
+    #[derive(Default, serde::Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Params {
+        protocol_version: String,
+    }
     #[derive(serde::Deserialize)]
     struct Message {
         method: String,
+        #[serde(default)]
+        params: Params,
     }
-    serde_json::from_slice::<Message>(body).is_ok_and(|message| message.method == "initialize")
+    let message: Message = serde_json::from_slice(body).ok()?;
+    (message.method == "initialize").then_some(message.params.protocol_version)
 }
 
 /// Returns on a signal, with every command gone.

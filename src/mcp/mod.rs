@@ -1,6 +1,7 @@
 //! The Model Context Protocol, in both of its eras, on stdio and on HTTP.
 
 mod approval;
+mod batch;
 mod framing;
 mod handler;
 pub mod http;

@@ -1,11 +1,12 @@
 //! Serves on standard input and output, whether they are pipes, sockets, files or a terminal.
 
+use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ClientRequest, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
 use rustix::buffer::spare_capacity;
@@ -14,7 +15,8 @@ use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio_util::sync::CancellationToken;
 
-use super::framing::Lines;
+use super::batch::{self, BatchError, OpenBatches};
+use super::framing::{Frame, Lines};
 use super::handler::Handler;
 use super::outbox::Outbox;
 use crate::engine::Backlog;
@@ -31,6 +33,10 @@ struct Stdio {
     lines: Lines,
     outbox: Arc<Outbox>,
     backlog: Arc<Backlog>,
+    /// Messages that have been read, and not yet handed to rmcp.
+    received: VecDeque<ClientJsonRpcMessage>,
+    /// `None` unless the client's protocol has batches.
+    batches: Option<OpenBatches>,
     has_seen_request: bool,
     input_ended: CancellationToken,
 }
@@ -59,11 +65,9 @@ impl Stdio {
     /// Returns false at the end of input. Safe to cancel.
     async fn read(&mut self) -> bool {
         let buffer = &mut self.lines.buffer;
-        buffer.shrink_to(if buffer.is_empty() {
-            4 * READ_BYTES
-        } else {
-            usize::MAX
-        });
+        if buffer.is_empty() {
+            buffer.shrink_to(4 * READ_BYTES);
+        }
         buffer.reserve(READ_BYTES);
         let room = buffer.capacity() - buffer.len();
         let mut ready = match &self.input {
@@ -77,6 +81,93 @@ impl Stdio {
         }
         matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR))
     }
+
+    fn accept(&mut self, frame: Frame) -> io::Result<()> {
+        match frame {
+            Frame::Message(message) => self.received.push_back(message),
+            Frame::Batch(json) => {
+                let batches = self.batches.as_mut().ok_or(BatchError::WrongVersion);
+                match batches.and_then(|batches| batches.open(&json)) {
+                    Ok(messages) => self.received.extend(messages),
+                    Err(error) => return self.accept(Frame::invalid(error, None)),
+                }
+            }
+            Frame::Invalid(error) => self.outbox.send(&error)?,
+            Frame::Ignored => {}
+        }
+        self.send_complete_batches()
+    }
+
+    /// Learns what it must from a message on its way to rmcp. Returns whether rmcp should get it.
+    fn observe(&mut self, message: &ClientJsonRpcMessage) -> io::Result<bool> {
+        match message {
+            ClientJsonRpcMessage::Request(request) => {
+                if let ClientRequest::InitializeRequest(initialize) = &request.request
+                    && initialize.params.protocol_version == batch::VERSION
+                {
+                    self.batches.get_or_insert_default();
+                }
+                self.has_seen_request = true;
+            }
+            ClientJsonRpcMessage::Notification(notice) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
+                    && let Some((batches, id)) = self
+                        .batches
+                        .as_mut()
+                        .zip(cancelled.params.request_id.as_ref())
+                {
+                    batches.forget(id);
+                    self.send_complete_batches()?;
+                }
+            }
+            // rmcp ends the session if a response comes before any request.
+            ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_) => {
+                return Ok(self.has_seen_request);
+            }
+        }
+        Ok(true)
+    }
+
+    fn send_now(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let Some(overflow) = self
+            .batches
+            .as_mut()
+            .and_then(|batches| batches.claim(message))
+        else {
+            return self.outbox.send(message);
+        };
+        overflow?
+            .iter()
+            .try_for_each(|responses| self.outbox.send(responses))?;
+        self.send_complete_batches()
+    }
+
+    fn send_complete_batches(&mut self) -> io::Result<()> {
+        let mut complete = self.batches.iter_mut().flat_map(OpenBatches::take_complete);
+        complete.try_for_each(|responses| self.outbox.send(&responses))
+    }
+
+    /// Safe to cancel.
+    async fn next_message(&mut self) -> io::Result<Option<ClientJsonRpcMessage>> {
+        loop {
+            self.backlog.wait_for_room().await;
+            // Calls that were already read get to run, so that a flood cannot pile up unanswered.
+            tokio::task::coop::consume_budget().await;
+            if let Some(message) = self.received.pop_front() {
+                if self.observe(&message)? {
+                    return Ok(Some(message));
+                }
+            } else if let Some(frame) = self.lines.next() {
+                self.accept(frame)?;
+            } else if self.input_ended.is_cancelled() {
+                return Ok(None);
+            } else if !self.read().await {
+                // The last line need not end in a newline.
+                self.lines.buffer.push(b'\n');
+                self.input_ended.cancel();
+            }
+        }
+    }
 }
 
 impl Transport<RoleServer> for Stdio {
@@ -86,35 +177,14 @@ impl Transport<RoleServer> for Stdio {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        std::future::ready(self.outbox.send(&message))
+        std::future::ready(self.send_now(&message))
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
-        loop {
-            self.backlog.wait_for_room().await;
-            // Calls that were already read get to run, so that a flood of requests cannot pile up unanswered.
-            tokio::task::coop::consume_budget().await;
-            match self.lines.next() {
-                // rmcp ends the session if a response comes before any request.
-                Some(Ok(ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_)))
-                    if !self.has_seen_request => {}
-                Some(Ok(message)) => {
-                    self.has_seen_request |= matches!(message, ClientJsonRpcMessage::Request(_));
-                    return Some(message);
-                }
-                Some(Err(answer)) => answer
-                    .iter()
-                    .for_each(|answer| drop(self.outbox.send(answer))),
-                None if self.input_ended.is_cancelled() => return None,
-                None => {
-                    if !self.read().await {
-                        // The last line need not end in a newline.
-                        self.lines.buffer.push(b'\n');
-                        self.input_ended.cancel();
-                    }
-                }
-            }
-        }
+        let message = self.next_message().await;
+        message
+            .inspect_err(|error| tracing::warn!("cannot answer the client: {error}"))
+            .ok()?
     }
 
     async fn close(&mut self) -> io::Result<()> {
@@ -134,6 +204,8 @@ pub async fn serve(service: Arc<Service>) -> io::Result<()> {
         lines: Lines::default(),
         outbox: outbox.clone(),
         backlog,
+        received: VecDeque::new(),
+        batches: None,
         has_seen_request: false,
         input_ended: input_ended.clone(),
     };
