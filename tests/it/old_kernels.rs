@@ -11,6 +11,10 @@ fn with_abi_1(project: Project) -> Project {
     project.env("MCP_SHELL_LANDLOCK_ABI", "1")
 }
 
+/// Without namespaces, only this mode lets a command make files beside a protected one, as git
+/// and cargo do. With namespaces it changes nothing.
+const OUTER: (&str, &str) = ("MCP_SHELL_SANDBOX", "outer");
+
 fn abi_1_hosts() -> Vec<Project> {
     let mut projects = vec![Project::ordinary().on(Host::NoNamespaces(1))];
     if Host::has_namespaces() {
@@ -47,6 +51,7 @@ fn on_abi_1_files_and_folders_move_and_link_between_folders() {
 fn on_abi_1_git_moves_a_file_between_folders() {
     for project in abi_1_hosts() {
         let project = project.with_repository().policy("presets = ['git']");
+        let project = project.env(OUTER.0, OUTER.1);
         project.write("a/file", "text").mkdir("b");
         project.on_host("git add a && git commit -qm second");
         project.start().run("git mv a/file b/file").ok();
@@ -64,7 +69,8 @@ fn on_abi_1_cargo_builds_a_library() {
         let mut project = project
             .policy("presets = ['rust']\nlimits.timeout = '2m'")
             .env("HOME", std::env::home_dir().unwrap())
-            .env("XDG_STATE_HOME", state);
+            .env("XDG_STATE_HOME", state)
+            .env(OUTER.0, OUTER.1);
         for name in ["PATH", "RUSTUP_HOME"] {
             if let Some(value) = std::env::var_os(name) {
                 project = project.env(name, value);

@@ -15,6 +15,8 @@ use crate::sandbox::wire::During;
 use crate::workspace::{Access, Layout};
 
 const NEWEST_KNOWN_ABI: u32 = 10;
+/// Before this ABI, any ruleset forbids every rename and link between folders.
+pub const ABI_WITH_MOVES: u32 = 2;
 
 /// The kernel's Landlock ABI, or 0 without Landlock. `MCP_SHELL_LANDLOCK_ABI` lowers it, to try an
 /// older kernel's fence.

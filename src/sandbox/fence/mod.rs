@@ -112,7 +112,8 @@ pub fn confine(setup: &Setup, layout: &mut Layout) -> Result<Restrictions, Setup
         Level::Namespaces => {
             mounts::build(layout)?;
             drop_privileges()?;
-            if abi > 0 {
+            // The mounts are a whole fence, and builds cannot do without renames.
+            if abi >= landlock::ABI_WITH_MOVES {
                 let ruleset = landlock::for_mount_view(layout, abi, has_host_network)?;
                 linux::landlock_restrict(&ruleset).during("applying Landlock")?;
             }

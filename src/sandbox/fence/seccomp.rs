@@ -256,11 +256,19 @@ pub fn confine_on_bare_host(
         .enforce(libc::EOPNOTSUPP)?;
 
     let mut brokered = Refusals::default();
-    brokered.always(&broker::calls());
+    brokered.always(&broker::attribute_calls());
+    if landlock_abi < super::landlock::ABI_WITH_MOVES {
+        brokered.always(broker::MOVE_CALLS);
+    }
     match Listener::install(&brokered.compile(libc::SECCOMP_RET_USER_NOTIF)?) {
         Ok(listener) => Ok(Some(listener)),
         // A container's manager already holds the one listener that a process may have.
-        Err(_) => brokered.enforce(libc::EPERM).map(|()| None),
+        Err(_) => {
+            Refusals::default()
+                .always(&broker::attribute_calls())
+                .enforce(libc::EPERM)?;
+            Ok(None)
+        }
     }
 }
 

@@ -101,11 +101,20 @@ impl Listener {
         let errno = result
             .err()
             .map_or(0, |error| error.raw_os_error().unwrap_or(libc::EPERM));
+        self.respond(call, errno, 0);
+    }
+
+    /// Lets the kernel carry out the call. Its arguments may have changed since they were read.
+    pub fn let_through(&self, call: &Notification) {
+        self.respond(call, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    fn respond(&self, call: &Notification, errno: i32, flags: u32) {
         let answer = libc::seccomp_notif_resp {
             id: call.id,
             val: 0,
             error: -errno,
-            flags: 0,
+            flags,
         };
         // SAFETY: this request reads one `seccomp_notif_resp`. It fails only if the caller has gone.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
