@@ -4,7 +4,11 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::pool::Lease;
-use crate::proxy;
+use crate::sys::fs;
+use crate::workspace::Layout;
+use crate::{git, proxy};
+
+const GIT_CONFIG_GLOBAL: &str = "GIT_CONFIG_GLOBAL";
 
 type Variables = Vec<(OsString, OsString)>;
 
@@ -21,6 +25,7 @@ pub fn for_cell(wanted: &Variables, lease: &Lease, scratch: Option<&Path>) -> Va
             }
         }
         set(&mut env, "TMPDIR".into(), scratch.into());
+        skip_closed_git_configs(&mut env, &lease.view.layout);
     }
     if lease.cell.loopback.is_some() {
         for (name, value) in proxy::variables(&lease.pool.profile.network) {
@@ -28,6 +33,24 @@ pub fn for_cell(wanted: &Variables, lease: &Lease, scratch: Option<&Path>) -> Va
         }
     }
     env
+}
+
+/// Without mounts, a file that is not granted is forbidden rather than absent. Git gives up if that
+/// file is its global config.
+fn skip_closed_git_configs(env: &mut Variables, layout: &Layout) {
+    let has = |wanted: &str| env.iter().any(|(name, _)| name == wanted);
+    if has(GIT_CONFIG_GLOBAL) || !(has("HOME") || has("XDG_CONFIG_HOME")) {
+        return;
+    }
+    let existing = git::global_configs()
+        .into_iter()
+        .filter(|path| path.exists());
+    let (mut granted, closed): (Vec<_>, Vec<_>) =
+        existing.partition(|path| layout.is_readable(&fs::real_path(path)));
+    if !closed.is_empty() {
+        let config = granted.pop().unwrap_or_else(|| "/dev/null".into());
+        set(env, GIT_CONFIG_GLOBAL.into(), config.into());
+    }
 }
 
 fn set(env: &mut Variables, name: OsString, value: OsString) {

@@ -60,6 +60,10 @@ impl Layout {
         self.grant_of(path).is_some()
     }
 
+    pub fn is_readable(&self, path: &Path) -> bool {
+        self.is_granted(path) && !self.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
     pub fn is_writable(&self, path: &Path) -> bool {
         self.grant_of(path)
             .is_some_and(|grant| grant.access == Access::Write)
