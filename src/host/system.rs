@@ -184,14 +184,3 @@ fn find_private(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     }
     Ok(())
 }
-
-/// The paths that sockets of the host's network are bound to. Some are relative.
-pub fn bound_sockets() -> io::Result<Vec<PathBuf>> {
-    let table = String::from_utf8_lossy(&std::fs::read("/proc/net/unix")?).into_owned();
-    let path_of = |line: &str| {
-        let after_columns =
-            (0..7).try_fold(line, |rest, _| Some(rest.trim_start().split_once(' ')?.1))?;
-        (!after_columns.starts_with('@')).then(|| PathBuf::from(after_columns))
-    };
-    Ok(table.lines().skip(1).filter_map(path_of).collect())
-}

@@ -1,9 +1,10 @@
 //! Collects the paths to hide and to protect.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::sockets::HostSockets;
 use super::{View, ViewInputs};
 use crate::git;
 use crate::host::system;
@@ -269,22 +270,11 @@ impl View {
     }
 
     fn mask_sockets(&mut self, inputs: &ViewInputs, masks: &mut Masks) -> Result<(), ViewError> {
-        let bound = system::bound_sockets().map_err(ViewError::searching("/proc/net/unix"))?;
-        let scanned = inputs.scan.iter().flat_map(|scan| scan.found.keys());
-        let by_name = scanned.filter(|path| {
-            bound
-                .iter()
-                .any(|socket| socket.file_name() == path.file_name())
-        });
-        let by_path = bound.iter().filter(|socket| socket.is_absolute());
-        for path in by_name.chain(by_path) {
-            if path
-                .metadata()
-                .is_ok_and(|metadata| metadata.file_type().is_socket())
-            {
-                self.hide_except_grants(fs::real_path(path), masks)?;
-            }
+        let sockets = HostSockets::read(&self.layout, &inputs.masks.scan.workspace)?;
+        for path in sockets.files(&self.layout, inputs.scan) {
+            self.hide_except_grants(path, masks)?;
         }
+        self.host_sockets = Some(sockets);
         Ok(())
     }
 

@@ -6,11 +6,13 @@ mod carve;
 mod git_repair;
 mod grants;
 mod masks;
+mod sockets;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use self::grants::create_missing_folders;
+use self::sockets::HostSockets;
 use super::patterns::MaskList;
 use super::{Layout, Scan, ScanSpec, ViewError};
 use crate::git::settings::Setting;
@@ -76,6 +78,8 @@ pub struct View {
     pub layout: Layout,
     generation: u64,
     dependencies: Vec<Dependency>,
+    /// Only where they have to be masked.
+    host_sockets: Option<HostSockets>,
     /// Every grant, including those that lie inside another.
     named_grants: Vec<PathBuf>,
     /// The scan's protected findings.
@@ -122,6 +126,7 @@ impl View {
             layout,
             generation: 0,
             dependencies: Vec::new(),
+            host_sockets: None,
             named_grants: Vec::new(),
             scanned: BTreeSet::new(),
             configs: BTreeMap::new(),
@@ -136,6 +141,10 @@ impl View {
                 .dependencies
                 .iter()
                 .all(|each| (each.stamp_of)(&each.path) == each.stamp)
+            && self
+                .host_sockets
+                .as_ref()
+                .is_none_or(|sockets| sockets.is_current(&self.layout))
     }
 
     /// Call it before looking at the path, so that a change in between is noticed.
