@@ -98,8 +98,9 @@ fn namespace_fixes(binary: &Path) -> Vec<String> {
 
 /// For a server whose limits go by rlimits.
 pub fn on_cgroups(out: &mut impl Write) -> io::Result<()> {
-    let has_systemd = Path::new("/run/systemd/system").is_dir();
-    if !has_systemd || !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+    if !crate::sys::cgroup::is_run_by_systemd()
+        || !Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+    {
         return Ok(());
     }
     let user = rustix::process::geteuid().as_raw();

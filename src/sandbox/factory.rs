@@ -90,13 +90,18 @@ struct CellParent {
     nursery: Nursery,
     /// One for each list of grants, so that no command can borrow another's way out.
     loopbacks: Mutex<HashMap<Vec<NetworkGrant>, LoopbackSlot>>,
+    own_cgroup: OwnCgroup,
     cgroup: OnceLock<Option<Mutex<Cgroup>>>,
 }
 
+/// The server's, which is claimed once for all nurseries.
+type OwnCgroup = Arc<OnceLock<Option<Cgroup>>>;
+
 impl CellParent {
-    fn new(nursery: Nursery) -> Arc<Self> {
+    fn new(nursery: Nursery, own_cgroup: &OwnCgroup) -> Arc<Self> {
         Arc::new(Self {
             nursery,
+            own_cgroup: own_cgroup.clone(),
             loopbacks: Mutex::default(),
             cgroup: OnceLock::new(),
         })
@@ -104,8 +109,8 @@ impl CellParent {
 
     /// The first call may be slow.
     fn cgroup(&self) -> Option<&Mutex<Cgroup>> {
-        let create = || -> io::Result<_> {
-            let cgroup = Cgroup::create_root(self.nursery.pid())?;
+        let create = |own: &Cgroup| -> io::Result<_> {
+            let cgroup = own.create_branch()?;
             cgroup
                 .folders()
                 .try_for_each(|folder| self.nursery.remove_at_exit(folder.clone()))?;
@@ -114,8 +119,11 @@ impl CellParent {
         let report = |error: &io::Error| {
             tracing::debug!("limits go by rlimits, as there is no cgroup: {error}")
         };
+        let own = self
+            .own_cgroup
+            .get_or_init(|| Cgroup::claim_own().inspect_err(report).ok());
         self.cgroup
-            .get_or_init(|| create().inspect_err(report).ok())
+            .get_or_init(|| create(own.as_ref()?).inspect_err(report).ok())
             .as_ref()
     }
 
@@ -179,15 +187,19 @@ pub struct CellFactory {
     /// Whether this host has user namespaces. They are taken to work until it is known.
     namespaces: OnceCell<Result<(), SetupError>>,
     scratch: Mutex<Option<PathBuf>>,
+    own_cgroup: OwnCgroup,
 }
 
 impl CellFactory {
     pub fn new(with_namespaces: Option<Nursery>, observer: RefusalObserver) -> Self {
+        let own_cgroup = OwnCgroup::default();
+        let with_namespaces = with_namespaces.map(|nursery| CellParent::new(nursery, &own_cgroup));
         Self {
             landlock_abi: fence::landlock_abi(),
             observer,
             plain: Mutex::default(),
-            with_namespaces: with_namespaces.map(CellParent::new).into(),
+            with_namespaces: with_namespaces.into(),
+            own_cgroup,
             namespaces: OnceCell::new(),
             scratch: Mutex::default(),
         }
@@ -284,7 +296,9 @@ impl CellFactory {
         } else {
             Nursery::plain()
         }?;
-        Ok(slot.insert(CellParent::new(nursery)).clone())
+        Ok(slot
+            .insert(CellParent::new(nursery, &self.own_cgroup))
+            .clone())
     }
 
     fn parents(&self) -> impl Iterator<Item = Arc<CellParent>> {

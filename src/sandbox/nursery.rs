@@ -9,7 +9,6 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use rustix::process::Pid;
 use tokio::sync::{mpsc, oneshot};
 
 use super::CellError;
@@ -66,10 +65,6 @@ impl Nursery {
             orders: OnceLock::new(),
             last_cell: AtomicU64::new(0),
         })
-    }
-
-    pub(super) fn pid(&self) -> Pid {
-        Pid::from_child(&self.process.locked())
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -1,11 +1,12 @@
 //! Memory and process limits by cgroup, where the server's own cgroup is its to subdivide.
 
+mod claim;
+
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::process::Pid;
-
+pub use self::claim::is_run_by_systemd;
 use crate::model::Resources;
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -54,8 +55,8 @@ pub struct LimitEvents {
 }
 
 impl Cgroup {
-    /// Makes one below the server's own. `nursery` leads the session of the server's helpers.
-    pub fn create_root(nursery: Pid) -> io::Result<Self> {
+    /// The server's own. Call it once, since it may move the server.
+    pub fn claim_own() -> io::Result<Self> {
         let memberships = fs::read_to_string("/proc/self/cgroup")?;
         let own = |controller: &str| {
             let prefix = format!("{controller}:/");
@@ -64,25 +65,29 @@ impl Cgroup {
                 .find_map(|line| line.split_once(':')?.1.strip_prefix(&prefix))?;
             Some(Path::new(MOUNT).join(controller).join(path))
         };
-        let name = format!("shellfence-{}", super::random_id());
         if let Some((memory, pids)) = own("memory").zip(own("pids")) {
-            return Self {
+            return Ok(Self {
                 memory,
                 pids,
                 interface: &V1,
-            }
-            .create_child(&name);
+            });
         }
         let unified = own("").ok_or(io::ErrorKind::NotFound)?;
-        share_controllers(&unified, nursery)?;
-        let root = Self {
+        claim::claim(&unified)?;
+        Ok(Self {
             memory: unified.clone(),
             pids: unified,
             interface: &V2,
+        })
+    }
+
+    /// Makes one below this, to hold the cgroups of cells.
+    pub fn create_branch(&self) -> io::Result<Self> {
+        let branch = self.create_child(&format!("shellfence-{}", super::random_id()))?;
+        if branch.memory == branch.pids {
+            enable_controllers_below(&branch.memory).inspect_err(|_| branch.remove())?;
         }
-        .create_child(&name)?;
-        enable_controllers_below(&root.memory).inspect_err(|_| root.remove())?;
-        Ok(root)
+        Ok(branch)
     }
 
     fn create_child(&self, name: &str) -> io::Result<Self> {
@@ -174,29 +179,4 @@ fn counter(table: &str, key: &str) -> u64 {
 
 fn enable_controllers_below(folder: &Path) -> io::Result<()> {
     fs::write(folder.join("cgroup.subtree_control"), "+memory +pids")
-}
-
-/// A cgroup that hands out controllers can hold no process. If all of its processes are ours,
-/// they move down.
-fn share_controllers(own: &Path, nursery: Pid) -> io::Result<()> {
-    let Err(error) = enable_controllers_below(own) else {
-        return Ok(());
-    };
-    let members = fs::read_to_string(own.join("cgroup.procs"))?;
-    let is_ours = |pid: Pid| {
-        pid == rustix::process::getpid() || rustix::process::getsid(Some(pid)) == Ok(nursery)
-    };
-    let mut pids = members
-        .lines()
-        .map(|member| member.parse().ok().and_then(Pid::from_raw));
-    if error.kind() != io::ErrorKind::ResourceBusy || !pids.all(|pid| pid.is_some_and(is_ours)) {
-        return Err(error);
-    }
-    let leaf = own.join("server");
-    fs::create_dir_all(&leaf)?;
-    // One that has ended meanwhile need not move, and one that cannot fails the next step.
-    members
-        .lines()
-        .for_each(|member| drop(fs::write(leaf.join("cgroup.procs"), member)));
-    enable_controllers_below(own)
 }
