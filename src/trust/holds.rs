@@ -204,10 +204,9 @@ impl LivePolicy {
         let content = read_text(file);
         let mut record = before.clone();
         // Otherwise a pin, an earlier hold or a `trust` has set it.
-        let lacks_accepted_text = !records.open.contains(file)
-            && !record.pinned
-            && record.hold != Some(Hold::Open)
-            && !(record.trusted && content.as_ref() == Ok(&record.accepted));
+        let is_open = records.open.contains(file) || record.hold == Some(Hold::Open);
+        let is_as_trusted = record.trusted && content.as_ref() == Ok(&record.accepted);
+        let lacks_accepted_text = !(is_open || record.pinned || is_as_trusted);
         if let Some(in_force) = self
             .current()
             .file
