@@ -1,4 +1,5 @@
-//! shellfence, with its sandbox and audit log on, beside its peers and a bare spawn. See docs/performance.md.
+//! shellfence, with its sandbox and audit log on, beside its peers and a bare spawn. See
+//! docs/performance.md.
 
 #![expect(clippy::disallowed_methods, reason = "the bare spawn is a contender")]
 

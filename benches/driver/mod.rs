@@ -339,7 +339,8 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
     started.elapsed().as_secs_f64() * 1e3
 }
 
-/// The median for each of `contenders`. They take turns, `burst` samples at a time, so that all meet the same noise.
+/// The median for each of `contenders`. They take turns, `burst` samples at a time, so that all
+/// meet the same noise.
 pub fn side_by_side(
     contenders: usize,
     rounds: usize,

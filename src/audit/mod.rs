@@ -35,7 +35,8 @@ impl AuditLog {
         }
     }
 
-    /// Switches to the snapshot's file, reopens it if it was rotated, and checks that it takes writes.
+    /// Switches to the snapshot's file, reopens it if it was rotated, and checks that it takes
+    /// writes.
     pub fn ensure_writable(&self, snapshot: &Snapshot) -> Result<(), AuditError> {
         let mut slot = self.file.locked();
         match snapshot.audit_file() {

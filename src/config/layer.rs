@@ -84,7 +84,8 @@ impl Layer {
         struct Versioned {
             version: u32,
         }
-        // A newer format may hold keys that this release does not know, so its version is the error to report.
+        // A newer format may hold keys that this release does not know, so its version is the error
+        // to report.
         let config = source
             .parse::<Config>()
             .map_err(|error| match source.parse() {

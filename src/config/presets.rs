@@ -61,7 +61,8 @@ impl Preset {
         self.data().0
     }
 
-    /// Without the examples at its end. They describe the preset alone, and a policy may overrule them.
+    /// Without the examples at its end. They describe the preset alone, and a policy may overrule
+    /// them.
     pub fn source(self) -> Arc<Source> {
         let (name, text) = self.data();
         let rules = text

@@ -8,7 +8,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 /// About what one parsed value takes, apart from its text.
 const VALUE_BYTES: usize = 96;
 
-/// Fails on purpose at the value under `keys`: both parsers put a position on their errors, and on nothing else.
+/// Fails on purpose at the value under `keys`: both parsers put a position on their errors, and on
+/// nothing else.
 pub fn fail_at<'de, D: Deserializer<'de>>(document: D, keys: &[&str]) -> Option<D::Error> {
     Seek(keys).deserialize(document).err()
 }
@@ -58,7 +59,8 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 }
 
-/// Refuses a document that would take over 32 MiB once built: YAML aliases repeat text, and tiny values are costly.
+/// Refuses a document that would take over 32 MiB once built: YAML aliases repeat text, and tiny
+/// values are costly.
 pub fn bound_size<'de, D: Deserializer<'de>>(document: D) -> Result<(), D::Error> {
     Weigh(&Cell::new(32 << 20)).deserialize(document)
 }

@@ -47,7 +47,8 @@ impl Backlog {
         }
     }
 
-    /// A turn to load stored output. Keep it until the reply is made, since that is not yet counted.
+    /// A turn to load stored output. Keep it until the reply is made, since that is not yet
+    /// counted.
     pub async fn turn_to_load(&self) -> Option<OwnedSemaphorePermit> {
         let turn = self.loading.clone().acquire_owned().await.ok();
         self.wait_for_room().await;

@@ -1,7 +1,7 @@
 //! Finds the gitlinks in an index: the folders in which `git status` runs another git.
 //!
-//! The format is in gitformat-index(5). A command can write any bytes there, so nothing is mapped into memory,
-//! and no count in the file sizes an allocation.
+//! The format is in gitformat-index(5). A command can write any bytes there, so nothing is mapped
+//! into memory, and no count in the file sizes an allocation.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

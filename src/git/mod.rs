@@ -158,7 +158,8 @@ pub fn is_sample_hook(hook: &Path) -> bool {
     hook.extension().is_some_and(|ending| ending == "sample")
 }
 
-/// Whether git could use this control file, hooks folder or `.git` link without running anything of a command's.
+/// Whether git could use this control file, hooks folder or `.git` link without running anything of
+/// a command's.
 pub fn is_inert(path: &Path) -> bool {
     let metadata = match path.symlink_metadata() {
         Ok(metadata) => metadata,

@@ -35,7 +35,8 @@ pub const BARE_READABLE: [&str; 9] = [
     "/dev/urandom",
 ];
 pub const BARE_WRITABLE: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
-/// A grant of `/` leaves these out. They hold other processes, devices, sockets and other users' scratch files.
+/// A grant of `/` leaves these out. They hold other processes, devices, sockets and other users'
+/// scratch files.
 const NEVER_BY_ROOT: [&str; 5] = ["/proc", "/sys", "/dev", "/run", "/tmp"];
 /// Secret even where the user, or one of their groups, may read them.
 const SECRETS: [&str; 12] = [
@@ -113,7 +114,8 @@ pub fn is_dot_file(path: &Path) -> bool {
         .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
-/// True only when the workspace is `/` or holds a home folder: these are either the system's, or hidden whole.
+/// True only when the workspace is `/` or holds a home folder: these are either the system's, or
+/// hidden whole.
 pub fn needs_no_search(folder: &Path) -> bool {
     match folder.parent() {
         Some(parent) if parent.parent().is_none() => SYSTEM_FOLDERS

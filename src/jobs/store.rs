@@ -1,7 +1,7 @@
 //! One job store: a SQLite database that several servers can share.
 //!
-//! Each server holds a lock on a file of its own for as long as it lives. A job without an ending is
-//! running while its runner's lock is held, and was cut short once it is not.
+//! Each server holds a lock on a file of its own for as long as it lives. A job without an ending
+//! is running while its runner's lock is held, and was cut short once it is not.
 
 use std::fs::{DirEntry, File};
 use std::ops::Range;
@@ -19,7 +19,8 @@ use crate::sys::fs::{Stamp, create_private_dir};
 pub const DATABASE: &str = "jobs.sqlite";
 /// Each leads from the version before it to its own. An empty database has version 0.
 const MIGRATIONS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
-/// What finished jobs may take up together. Tasks are kept as their tool promises, and do not count.
+/// What finished jobs may take up together. Tasks are kept as their tool promises, and do not
+/// count.
 const MAX_FINISHED_BYTES: i64 = 256 << 20;
 /// About what a job takes apart from its output.
 const RECORD_BYTES: i64 = 1 << 10;
@@ -91,11 +92,12 @@ impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         create_private_dir(folder)?;
         let folder = folder.canonicalize()?;
-        // Changing the journal mode does not wait for SQLite's locks, so servers take turns by another.
+        // Changing the journal mode does not wait for SQLite's locks, so servers take turns by
+        // another.
         let turn = File::open(&folder)?;
         turn.lock()?;
-        // SQLite gives its journal the mode of the database. Closing a file drops this process's locks on it,
-        // so one that exists is not touched.
+        // SQLite gives its journal the mode of the database. Closing a file drops this process's
+        // locks on it, so one that exists is not touched.
         let file = folder.join(DATABASE);
         if !file.exists() {
             private_file(&file)?;

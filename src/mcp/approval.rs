@@ -22,7 +22,8 @@ const FIELD: &str = "decision";
 const FIELD_HELP: &str = "once: run this call. session: also run later calls that match the same rule with the \
                           same grants, without asking, until the policy changes or the server ends. no: do not run it.";
 
-/// It has a required field without a default, since some clients accept an empty form by themselves.
+/// It has a required field without a default, since some clients accept an empty form by
+/// themselves.
 fn form(message: &str) -> ElicitRequest {
     let choices = EnumSchema::builder(["once", "session", "no"].map(String::from).into());
     let choices = choices.title("Decision").description(FIELD_HELP).build();

@@ -94,7 +94,8 @@ impl Caller for Client<'_> {
         self.returned_form.is_some()
     }
 
-    /// Some clients declare the extension in an older handshake, and then take a task for an empty success.
+    /// Some clients declare the extension in an older handshake, and then take a task for an empty
+    /// success.
     fn takes_tasks(&self) -> bool {
         self.is_stateless()
             && self
@@ -280,7 +281,8 @@ impl ServerHandler for Handler {
         Ok(GetTaskResult::new(DetailedTask::new(task, payload)))
     }
 
-    /// Approval comes before a task exists, so a task never waits for input and there is nothing to apply.
+    /// Approval comes before a task exists, so a task never waits for input and there is nothing to
+    /// apply.
     async fn update_task(
         &self,
         request: UpdateTaskParams,

@@ -73,7 +73,8 @@ pub fn task(job: &Job) -> Task {
         time(job.created),
         time(job.ended.unwrap_or(job.created)),
     );
-    // The wire counts from creation and we count from the end, so a task that is running has no limit yet.
+    // The wire counts from creation and we count from the end, so a task that is running has no
+    // limit yet.
     task.ttl_ms = job
         .ended
         .zip(job.ttl)

@@ -23,7 +23,8 @@ use crate::engine::Backlog;
 use crate::service::Service;
 use crate::sys::{process, readiness};
 
-/// After the end of input, calls that are under way get this long to finish. Clients send SIGTERM after two seconds.
+/// After the end of input, calls that are under way get this long to finish. Clients send SIGTERM
+/// after two seconds.
 const DRAIN: Duration = Duration::from_millis(1500);
 const READ_BYTES: usize = 64 << 10;
 

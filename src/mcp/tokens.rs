@@ -29,7 +29,8 @@ pub struct TokenName(pub String);
 pub struct Tokens(Vec<(TokenName, [u8; 32])>);
 
 impl Tokens {
-    /// The variable's token is named `default`. The file has a `NAME TOKEN` to a line. Errors never quote either.
+    /// The variable's token is named `default`. The file has a `NAME TOKEN` to a line. Errors never
+    /// quote either.
     pub fn load(file: Option<&Path>) -> Result<Self, ConfigError> {
         let mut tokens = Self::default();
         if let Some(token) = variable(TOKEN_VARIABLE)? {

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// "example.com", "*.example.org", "localhost:5432", an address, "*" or "host". A name may end in ":PORT".
+/// "example.com", "*.example.org", "localhost:5432", an address, "*" or "host". A name may end in
+/// ":PORT".
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]

@@ -24,7 +24,8 @@ const SECRET_PARTS: [&str; 14] = [
     "signature",
     "connectionstring",
 ];
-/// These are secret only as a whole word of the name: `DB_PASS`, but not `PASSES` or `GIT_AUTHOR_NAME`.
+/// These are secret only as a whole word of the name: `DB_PASS`, but not `PASSES` or
+/// `GIT_AUTHOR_NAME`.
 const SECRET_WORDS: [&str; 6] = ["key", "pass", "pwd", "auth", "pat", "dsn"];
 const NOT_SECRET_NAMES: [&str; 2] = ["PWD", "SSH_AUTH_SOCK"];
 const TOKEN_PREFIXES: [&str; 8] = [

@@ -1,7 +1,7 @@
 //! Reads a command line in every way that its program might.
 //!
-//! An option that the grammar does not know may or may not swallow the next word, so the reader keeps
-//! a set of states. What holds in all of them is certain; what holds in any is possible.
+//! An option that the grammar does not know may or may not swallow the next word, so the reader
+//! keeps a set of states. What holds in all of them is certain; what holds in any is possible.
 
 use super::grammar::{Grammars, Options};
 use super::trie::{NodeId, Trie};
@@ -79,7 +79,8 @@ struct State {
 #[derive(Debug)]
 pub struct Reading<'a> {
     pub words: &'a [String],
-    /// For each way to read the line: the subcommand that it reaches, and where the words after that begin.
+    /// For each way to read the line: the subcommand that it reaches, and where the words after
+    /// that begin.
     pub ends: Vec<(NodeId, usize)>,
     pub flags: Vec<Flag<'a>>,
     /// Words that may be operands or values. Subcommands are left out.
@@ -289,7 +290,8 @@ impl<'a, 'r, T: Default> Reader<'a, 'r, T> {
     }
 
     fn go(&mut self, state: State) {
-        // States that differ only in `rest` are kept as one, with the longest rest, so that their number stays small.
+        // States that differ only in `rest` are kept as one, with the longest rest, so that their
+        // number stays small.
         match self.next_states.iter_mut().find(|other| {
             State {
                 rest: state.rest,

@@ -90,7 +90,8 @@ impl Rules {
             .find(|pattern| pattern.matches(program) == Some(true))
     }
 
-    /// What rules with this decision let a client run, one entry for each program, in the order written.
+    /// What rules with this decision let a client run, one entry for each program, in the order
+    /// written.
     pub fn offers(&self, decision: Decision, only: Option<&str>) -> Vec<Offer> {
         // `None` once some rule lets anything follow the program.
         let mut offers = IndexMap::<&str, Option<IndexSet<String>>>::new();

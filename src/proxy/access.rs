@@ -72,7 +72,8 @@ pub fn names_address(grants: &[NetworkGrant], address: SocketAddr) -> bool {
 
 /// Whether an allowed name may lead to `address`.
 pub fn allows_address(grants: &[NetworkGrant], address: SocketAddr) -> bool {
-    // Only the machine's own addresses can be bound, and its services trust connections from itself.
+    // Only the machine's own addresses can be bound, and its services trust connections from
+    // itself.
     let is_this_machine = || std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
     names_address(grants, address) || (is_public(address.ip()) && !is_this_machine())
 }

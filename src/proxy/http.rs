@@ -95,7 +95,8 @@ async fn handle(
         });
         return Ok(plain(StatusCode::OK, String::new()));
     }
-    // The header must name the host that was judged, or a shared front end would route to any other.
+    // The header must name the host that was judged, or a shared front end would route to any
+    // other.
     let judged = authority.as_str().rsplit('@').next().unwrap_or_default();
     request
         .headers_mut()

@@ -81,7 +81,8 @@ fn clip_line(line: Cow<str>, most: usize) -> Cow<str> {
     .into()
 }
 
-/// Cleaned lines, each at most `longest`, for as long as they fit in `budget`. Also the raw bytes that they stand for.
+/// Cleaned lines, each at most `longest`, for as long as they fit in `budget`. Also the raw bytes
+/// that they stand for.
 fn take<'a>(
     lines: impl Iterator<Item = &'a [u8]>,
     mut budget: usize,

@@ -2,11 +2,13 @@
 
 use super::Excerpt;
 
-/// Output stands twice in a result, as text and in the structure. The rest is left for everything else.
+/// Output stands twice in a result, as text and in the structure. The rest is left for everything
+/// else.
 const MAX_OUTPUT_BYTES: usize = (5 << 20) - (256 << 10);
 const LONGEST_ESCAPE: usize = 6;
 
-/// At least what JSON makes of this byte. It has no branch, so that a sum of them compiles to vector code.
+/// At least what JSON makes of this byte. It has no branch, so that a sum of them compiles to
+/// vector code.
 fn escaped_size(byte: u8) -> u8 {
     let is_short =
         (byte == b'"') | (byte == b'\\') | (byte == b'\n') | (byte == b'\r') | (byte == b'\t');

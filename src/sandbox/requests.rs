@@ -154,7 +154,8 @@ impl Sandbox {
         }
     }
 
-    /// What `pattern` matches for a command with this profile. Nothing, if `directory` is not there.
+    /// What `pattern` matches for a command with this profile. Nothing, if `directory` is not
+    /// there.
     pub async fn glob(
         &self,
         profile: &Arc<Profile>,

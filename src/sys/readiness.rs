@@ -27,6 +27,7 @@ impl<T> std::ops::Deref for Held<T> {
 pub type Watched<T> = AsyncFd<Held<T>>;
 
 pub fn watch<T: AsFd>(descriptor: T, interest: Interest) -> io::Result<Watched<T>> {
-    // SAFETY: `AsFd` keeps the descriptor open while its owner lives, and `Held` lends that owner out only shared.
+    // SAFETY: `AsFd` keeps the descriptor open while its owner lives, and `Held` lends that owner
+    // out only shared.
     Ok(unsafe { AsyncFd::register_with_interest(Held(descriptor), interest) }?)
 }

@@ -85,7 +85,8 @@ impl TrustRecord {
         let Some((folder, name)) = policy.parent().zip(policy.file_name()) else {
             return Vec::new();
         };
-        // The folder is resolved but the name is not, so that a link in the file's place can be swapped.
+        // The folder is resolved but the name is not, so that a link in the file's place can be
+        // swapped.
         let hash = text::sha256(fs::real_path(folder).join(name).as_os_str().as_bytes());
         folders()
             .map(|folder| folder.join(format!("{hash}.json")))

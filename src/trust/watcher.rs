@@ -37,7 +37,8 @@ struct Watch {
 impl LivePolicy {
     pub fn watch(self: &Arc<Self>) -> std::io::Result<()> {
         let policy = self.clone();
-        // A file that is in force is watched before the first call, so that no writer can open it unseen.
+        // A file that is in force is watched before the first call, so that no writer can open it
+        // unseen.
         let armed = self
             .current()
             .file

@@ -33,7 +33,8 @@ pub struct MaskList {
 }
 
 impl MaskList {
-    /// `/x` is the workspace's `x`, as in gitignore. It is also the absolute path, if that is inside `granted`.
+    /// `/x` is the workspace's `x`, as in gitignore. It is also the absolute path, if that is
+    /// inside `granted`.
     pub fn of(
         list: &[String],
         workspace: &Path,

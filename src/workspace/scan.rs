@@ -1,4 +1,5 @@
-//! Knows where the files to hide and protect are. It walks the workspace once, and then follows its changes.
+//! Knows where the files to hide and protect are. It walks the workspace once, and then follows its
+//! changes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -17,7 +18,8 @@ use crate::sys::fs::{self, Stamp};
 use crate::sys::inotify::FolderWatch;
 
 /// Folders that tools fill. If git ignores one, the built-in lists apply only to its top level.
-/// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`, are not listed.
+/// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`,
+/// are not listed.
 const BULK_NAMES: [&str; 10] = [
     "node_modules",
     "target",
@@ -332,7 +334,8 @@ impl Scan {
         let listing = fs::list(folder)
             .and_then(|entries| entries.into_iter().filter_map(with_kind).collect());
         listing.unwrap_or_else(|error| {
-            // Only a change of mode comes with an event. After any other fault, the next call looks again.
+            // Only a change of mode comes with an event. After any other fault, the next call looks
+            // again.
             if crate::sys::lacks_descriptors(&error) {
                 self.must_start_over = true;
             } else if error.kind() != std::io::ErrorKind::PermissionDenied {
@@ -416,7 +419,8 @@ impl Scan {
             let text = crate::config::read_text(&holder.join(".gitignore")).ok()?;
             let name = folder.file_name()?.to_str()?;
             let mut builder = ignore::gitignore::GitignoreBuilder::new(holder);
-            // Compiling a whole file of patterns costs milliseconds, and only those that name the folder matter.
+            // Compiling a whole file of patterns costs milliseconds, and only those that name the
+            // folder matter.
             for line in text
                 .lines()
                 .filter(|line| line.contains(name) || line.trim() == "*")

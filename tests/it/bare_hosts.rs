@@ -1,4 +1,5 @@
-//! Hosts without user namespaces. `fence` and `masks` hold the promises there too; this is what differs.
+//! Hosts without user namespaces. `fence` and `masks` hold the promises there too; this is what
+//! differs.
 
 use crate::support::*;
 

@@ -28,7 +28,8 @@ pub fn every_host() -> Vec<Project> {
     projects.into_iter().map(Project::with_shell).collect()
 }
 
-/// The script must run and fail. A shell exits with 126 or 127 if its program never started, which proves nothing.
+/// The script must run and fail. A shell exits with 126 or 127 if its program never started, which
+/// proves nothing.
 #[track_caller]
 pub fn assert_denied(client: &mut Client, script: &str) {
     let reply = client.sh(script);
@@ -138,7 +139,8 @@ fn a_command_cannot_trace_or_speak_for_its_cell() {
         client.python("import ctypes").ok();
         for act in acts {
             assert_denied(&mut client, &format!("target=$PPID; exec {act}"));
-            // A cell guards itself even with the sandbox off, so the control aims at a plain process.
+            // A cell guards itself even with the sandbox off, so the control aims at a plain
+            // process.
             control
                 .sh(&format!("sleep 600 & target=$!; exec {act}"))
                 .ok();
@@ -179,8 +181,8 @@ fn a_command_cannot_make_a_user_namespace() {
     }
 }
 
-/// Prints `no_new_privs` and the permitted capabilities, which bound the effective and ambient ones.
-/// It asks the kernel, since /proc is closed on some hosts.
+/// Prints `no_new_privs` and the permitted capabilities, which bound the effective and ambient
+/// ones. It asks the kernel, since /proc is closed on some hosts.
 const PRINT_PRIVILEGES: &str = "
 import ctypes
 libc = ctypes.CDLL(None)

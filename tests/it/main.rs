@@ -1,4 +1,5 @@
-//! Tests through the real binary, real processes and the real kernel. They share one executable, to link once.
+//! Tests through the real binary, real processes and the real kernel. They share one executable, to
+//! link once.
 
 mod approval;
 mod audit;

@@ -14,7 +14,8 @@ const AT_REST_KIB: u64 = 30_000;
 const OUTPUT_BYTES: usize = 1_000_000;
 const PAGE_BYTES: usize = 700_000;
 
-/// Many copies of one call. Each flood is just large enough to pass the bound if nothing held it back.
+/// Many copies of one call. Each flood is just large enough to pass the bound if nothing held it
+/// back.
 struct Flood {
     tool: &'static str,
     arguments: Value,
@@ -89,7 +90,8 @@ fn assert_given_back(pid: u32) {
     });
 }
 
-/// Passes over shorter lines, such as headers and progress. Parsing the replies would take most of the test's time.
+/// Passes over shorter lines, such as headers and progress. Parsing the replies would take most of
+/// the test's time.
 fn count_large_lines(answer: impl Read, most: usize, pid: u32) -> usize {
     let lines = BufReader::new(answer).split(b'\n').map_while(Result::ok);
     let large = lines.filter(|line| line.len() > PAGE_BYTES);

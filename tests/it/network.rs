@@ -1,4 +1,5 @@
-//! The private loopback and the ways out of it. Every server here is on loopback, and a hosts file is the resolver.
+//! The private loopback and the ways out of it. Every server here is on loopback, and a hosts file
+//! is the resolver.
 
 use crate::support::*;
 

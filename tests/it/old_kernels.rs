@@ -1,4 +1,5 @@
-//! Older kernels, systemd, and what `doctor` says of each. `tests/outside/kernels/run` runs the ignored tests.
+//! Older kernels, systemd, and what `doctor` says of each. `tests/outside/kernels/run` runs the
+//! ignored tests.
 
 use std::path::Path;
 
@@ -182,7 +183,8 @@ fn without_namespaces_git_status_works_beside_the_owners_settings() {
     }
 }
 
-/// Unlike `Host::NoNamespaces`, this keeps the user's id. As root there, the server would refuse for another reason.
+/// Unlike `Host::NoNamespaces`, this keeps the user's id. As root there, the server would refuse
+/// for another reason.
 fn ordinary_user_without_namespaces() -> Project {
     let project = Project::ordinary();
     if !Host::has_namespaces() {
@@ -338,7 +340,8 @@ mod doctor {
 
     #[test]
     fn gives_a_profile_where_apparmor_restricts_namespaces() {
-        // Only Ubuntu's kernels have this setting. The mount that fakes it also makes the namespace fail.
+        // Only Ubuntu's kernels have this setting. The mount that fakes it also makes the namespace
+        // fail.
         let restrict = "mount -t tmpfs none /proc/sys/kernel \
             && echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
         let project = Project::new().after("-Urm", restrict, "");
@@ -393,7 +396,8 @@ mod systemd {
         "sudo systemd-run --scope",
     ];
 
-    /// The server gets the project's environment alone. As under most clients, that does not lead to systemd's bus.
+    /// The server gets the project's environment alone. As under most clients, that does not lead
+    /// to systemd's bus.
     fn started_by(launcher: &str) -> Project {
         let script = format!(
             r#"mapfile -d '' variables < /proc/$$/environ

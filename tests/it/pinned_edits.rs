@@ -1,4 +1,5 @@
-//! An edit to a pinned policy: each tightening applies at once, and each loosening waits for `trust`.
+//! An edit to a pinned policy: each tightening applies at once, and each loosening waits for
+//! `trust`.
 
 use crate::support::*;
 

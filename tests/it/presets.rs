@@ -1,4 +1,5 @@
-//! Each preset on a small real project. `tests/outside/presets` adds the ones that download or need Go.
+//! Each preset on a small real project. `tests/outside/presets` adds the ones that download or need
+//! Go.
 
 use crate::support::*;
 

@@ -22,7 +22,8 @@ fn own_limits() -> Limits {
         let membership = memberships.lines().find_map(|line| line.split_once(&key));
         membership.is_some_and(|(_, path)| is_writable(&mount.join(controller).join(path)))
     });
-    // Under version 2, only the machine's root cgroup, which has no type, can be split while the tests are in it.
+    // Under version 2, only the machine's root cgroup, which has no type, can be split while the
+    // tests are in it.
     let is_at_root = memberships == "0::/\n" && !mount.join("cgroup.type").exists();
     if has_version_1 || (is_at_root && is_writable(mount)) {
         Limits::Cgroup

@@ -23,7 +23,8 @@ fn answers_a_ping_half_way(client: &mut Client, id: u64, at_start: u64) -> bool 
 
 #[track_caller]
 fn assert_pings_are_answered_during(client: &mut Client, tool: &str, arguments: Value) -> Reply {
-    // On a busy machine the test itself may sleep through the middle. A blocked server misses it every time.
+    // On a busy machine the test itself may sleep through the middle. A blocked server misses it
+    // every time.
     for _ in 0..5 {
         let at_start = work_done(client.pid());
         let id = client.begin_call(tool, arguments.clone());

@@ -1,4 +1,5 @@
-//! What users stored opens whole. The files in `tests/formats` never change; a new version gets a new folder.
+//! What users stored opens whole. The files in `tests/formats` never change; a new version gets a
+//! new folder.
 
 use sha2::Digest;
 

@@ -1,4 +1,5 @@
-//! Where trust records lie. A client may start the server without the variables of the owner's shell.
+//! Where trust records lie. A client may start the server without the variables of the owner's
+//! shell.
 
 use std::process::Command;
 

@@ -61,7 +61,8 @@ fn a_grant_inside_a_closed_folder_fails_the_calls_of_its_rule_and_no_others() {
         let mut client = project.start();
         for _ in 0..2 {
             let reply = client.run("ls ../theirs/data");
-            // An ordinary user's server cannot see the folder either, and skips the grant as missing.
+            // An ordinary user's server cannot see the folder either, and skips the grant as
+            // missing.
             let outcome = if is_root() { "rejected" } else { "exited" };
             assert_eq!(reply["outcome"], outcome, "{reply:?}");
             assert_eq!(reply["stdout"], "");

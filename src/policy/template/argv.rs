@@ -14,7 +14,8 @@ enum Piece {
 
 type Item = Vec<Piece>;
 
-/// Groups of items. A group drops out whole when one of its fields is absent, and repeats for a list.
+/// Groups of items. A group drops out whole when one of its fields is absent, and repeats for a
+/// list.
 #[derive(Debug)]
 pub struct Argv {
     program: String,
@@ -157,7 +158,8 @@ fn render_item<'a, 'v>(item: &'a Item, value_of: impl Fn(&str) -> &'v Value) -> 
 fn push_value(text: &mut String, value: &Value) {
     match (value, value.as_f64().filter(|_| value.is_f64())) {
         (Value::String(string), _) => text.push_str(string),
-        // Rust prints a float without an exponent, and a whole one without a fraction. Adding zero unsigns -0.
+        // Rust prints a float without an exponent, and a whole one without a fraction. Adding zero
+        // unsigns -0.
         (_, Some(float)) => text.push_str(&(float + 0.0).to_string()),
         (other, _) => text.push_str(&other.to_string()),
     }

@@ -229,7 +229,8 @@ fn top_of_private(layout: &Layout, path: &Path) -> Option<PathBuf> {
     Some(folder.join(path.strip_prefix(folder).ok()?.iter().next()?))
 }
 
-/// Commands write the private folders, so the way to a grant below one gets a read-only mount of its own.
+/// Commands write the private folders, so the way to a grant below one gets a read-only mount of
+/// its own.
 fn make_parents(
     layout: &Layout,
     path: &Path,
@@ -287,7 +288,8 @@ fn make_mount_point(path: &Path, kind: FileType) -> Result<(), SetupError> {
     made.during(format_args!("making room for {}", path.display()))
 }
 
-/// They give a permission error. The file is not empty, because some archivers never open an empty one.
+/// They give a permission error. The file is not empty, because some archivers never open an empty
+/// one.
 fn make_stand_ins() -> io::Result<()> {
     fs::create_dir_all(SECOND_VIEW)?;
     fs::DirBuilder::new().mode(0o000).create(STAND_IN_FOLDER)?;
@@ -348,10 +350,12 @@ fn cover(path: &Path) -> Result<(), SetupError> {
     attach_to(&copy, &target, path)
 }
 
-/// Keeps the folders above each mask from being renamed, which would carry a file away from its pattern.
+/// Keeps the folders above each mask from being renamed, which would carry a file away from its
+/// pattern.
 ///
-/// A folder cannot be renamed while it is a mount point anywhere in the namespace. Mounting on it in a second
-/// view leaves the first view in one piece, so that files still move between folders without EXDEV.
+/// A folder cannot be renamed while it is a mount point anywhere in the namespace. Mounting on it
+/// in a second view leaves the first view in one piece, so that files still move between folders
+/// without EXDEV.
 fn pin_folders(layout: &Layout, root: &Path) -> Result<(), SetupError> {
     let masks = layout
         .masks()

@@ -24,7 +24,8 @@ const FS_IOC_FSSETXATTR: u64 = 0x401c_5820;
 const FS_IOC_ENABLE_VERITY: u64 = 0x4080_6685;
 
 /// Ways round the other fences, and parts of the kernel that no build needs.
-/// Mounting is not here: it takes a capability, and without a new user namespace there is no way to one.
+/// Mounting is not here: it takes a capability, and without a new user namespace there is no way to
+/// one.
 const NEVER: [c_long; 13] = [
     libc::SYS_io_uring_setup,
     libc::SYS_io_uring_enter,
@@ -138,7 +139,8 @@ impl Refusals {
             .try_into()
         };
         let mut program = build().map_err(io::Error::other)?;
-        // seccompiler cannot say "notify", so every filter is built with `Log`, which is then replaced.
+        // seccompiler cannot say "notify", so every filter is built with `Log`, which is then
+        // replaced.
         let is_match = |step: &&mut sock_filter| {
             u32::from(step.code) == libc::BPF_RET && step.k == libc::SECCOMP_RET_LOG
         };
@@ -189,7 +191,8 @@ pub fn confine_in_namespaces() -> io::Result<()> {
     refusals.enforce(libc::ENOSYS)
 }
 
-/// Refuses what Landlock cannot scope. Returns the listener for the broker, if this host lets there be one.
+/// Refuses what Landlock cannot scope. Returns the listener for the broker, if this host lets there
+/// be one.
 pub fn confine_on_bare_host(
     landlock_abi: u32,
     has_host_network: bool,
@@ -208,7 +211,8 @@ pub fn confine_on_bare_host(
     if landlock_abi >= 9 {
         families.push(libc::AF_UNIX);
     } else {
-        // A pair of datagram sockets can still send to any path. Raw is another name for datagram here.
+        // A pair of datagram sockets can still send to any path. Raw is another name for datagram
+        // here.
         forbidden.when(libc::SYS_socketpair, [has_bits(1, libc::SOCK_DGRAM)]);
     }
     forbidden.sockets_except(&families);
@@ -231,7 +235,8 @@ pub fn confine_on_bare_host(
         forbidden.when(libc::SYS_ioctl, [(1, Eq, request)]);
     }
     if landlock_abi < 3 {
-        // Landlock does not see truncation yet, so it is left only to descriptors that were opened for writing.
+        // Landlock does not see truncation yet, so it is left only to descriptors that were opened
+        // for writing.
         let opens = [
             (libc::SYS_openat, 2),
             #[cfg(target_arch = "x86_64")]

@@ -96,7 +96,8 @@ fn readable_folders(layout: &Layout, level: Level) -> Vec<PathBuf> {
 }
 
 fn set_rlimits(limits: Resources) -> io::Result<()> {
-    // The address space stays unlimited, because Node, Go and the JVM reserve far more than they use.
+    // The address space stays unlimited, because Node, Go and the JVM reserve far more than they
+    // use.
     for (resource, wanted) in [
         (Resource::Data, limits.memory),
         (Resource::Nproc, limits.processes),

@@ -1,7 +1,7 @@
 //! The nursery forks cells and clears up after them.
 //!
-//! It is the server's binary, run again with an empty environment, so that no secret of the server's is in
-//! a cell's memory. It has one thread, which is what makes forking safe.
+//! It is the server's binary, run again with an empty environment, so that no secret of the
+//! server's is in a cell's memory. It has one thread, which is what makes forking safe.
 
 use std::collections::HashMap;
 use std::io;

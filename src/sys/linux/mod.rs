@@ -103,7 +103,8 @@ pub fn set_mount_attributes(
         Reach::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
     };
     let size = size_of_val(&request);
-    // SAFETY: the path is a C string, and `request` is `size` bytes long. The kernel only reads them.
+    // SAFETY: the path is a C string, and `request` is `size` bytes long. The kernel only reads
+    // them.
     let result = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,

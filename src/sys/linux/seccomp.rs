@@ -116,7 +116,8 @@ impl Listener {
             error: -errno,
             flags,
         };
-        // SAFETY: this request reads one `seccomp_notif_resp`. It fails only if the caller has gone.
+        // SAFETY: this request reads one `seccomp_notif_resp`. It fails only if the caller has
+        // gone.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
     }
 }

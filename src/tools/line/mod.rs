@@ -1,4 +1,5 @@
-//! Reads `line`: the part of shell syntax that needs no shell. Anything else refuses the whole line.
+//! Reads `line`: the part of shell syntax that needs no shell. Anything else refuses the whole
+//! line.
 
 mod error;
 mod tokens;

@@ -15,7 +15,8 @@ pub fn opens_expansion(byte: u8, next: u8) -> bool {
         || (byte == b'$' && (next.is_ascii_alphanumeric() || b"_({[@*#?$!-".contains(&next)))
 }
 
-/// Expansions nest, and the word parser's time grows steeply with depth, so they are found before it runs.
+/// Expansions nest, and the word parser's time grows steeply with depth, so they are found before
+/// it runs.
 fn has_expansion(written: &str) -> bool {
     let bytes = written.as_bytes();
     // `$` stands for `$'`.
@@ -166,7 +167,8 @@ impl Word {
         Ok(is_glob.then_some(pattern))
     }
 
-    /// The class that opens at `open`, and where it closes. `None` if the bracket is just a bracket.
+    /// The class that opens at `open`, and where it closes. `None` if the bracket is just a
+    /// bracket.
     fn class_at(&self, open: usize) -> Result<Option<(String, usize)>, LineError> {
         let is_negated = matches!(self.0.get(open + 1), Some(('!' | '^', false)));
         let first = open + 1 + usize::from(is_negated);

@@ -1,7 +1,7 @@
 //! Cuts masks out of grants, for hosts that have only Landlock.
 //!
-//! A Landlock right on a folder reaches everything below it. So a folder with a mask inside gets only what
-//! is true of all of it, and its other entries are granted one by one.
+//! A Landlock right on a folder reaches everything below it. So a folder with a mask inside gets
+//! only what is true of all of it, and its other entries are granted one by one.
 
 use std::path::{Path, PathBuf};
 

@@ -1,5 +1,5 @@
-//! Deals with what no mask could cover: a protected name that appeared while a command ran, and a git config
-//! that was saved by rename, which takes its mask off.
+//! Deals with what no mask could cover: a protected name that appeared while a command ran, and a
+//! git config that was saved by rename, which takes its mask off.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -17,7 +17,8 @@ use crate::workspace::scan::{Finding, Scan};
 const MAX_NAMED: usize = 10;
 
 impl View {
-    /// Whether the owner's next git command would use something that is new since this view was made.
+    /// Whether the owner's next git command would use something that is new since this view was
+    /// made.
     pub fn is_git_exposed(&self, scan: &Scan) -> bool {
         let is_in_use = |path: &Path| {
             let folder = path.parent().unwrap_or(path);
@@ -124,7 +125,8 @@ impl View {
     fn disarm(&self, path: &Path) -> String {
         let is_config = self.configs.contains_key(path) || git::is_config(path);
 
-        // A new `HEAD` can make a git folder of an old one. Moving that folder's contents would unmask them.
+        // A new `HEAD` can make a git folder of an old one. Moving that folder's contents would
+        // unmask them.
         let is_old =
             !is_config && path.is_dir() && self.layout.masks().any(|mask| mask.starts_with(path));
         let moved = if is_old {

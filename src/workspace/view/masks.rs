@@ -171,7 +171,8 @@ impl View {
                 }
                 Ok(_) if mask == Mask::Hide => drop(masks.hidden.insert(path.clone())),
                 Ok(_) => drop(masks.protected.insert(path.clone())),
-                // It is gone, or in a folder that has been closed. The scan is about to hear of either.
+                // It is gone, or in a folder that has been closed. The scan is about to hear of
+                // either.
                 Err(_) => masks.hide_folder_in_the_way(path),
             }
         }

@@ -100,7 +100,8 @@ impl Project {
         let mut project = Self::new();
         if rustix::process::geteuid().is_root() {
             project.user = Some(NOBODY);
-            // The build folder may be closed to other users. No descriptor for writing may be open when it runs.
+            // The build folder may be closed to other users. No descriptor for writing may be open
+            // when it runs.
             let copy = project.root.join("shellfence");
             fs::hard_link(BINARY, &copy).unwrap_or_else(|_| {
                 assert!(

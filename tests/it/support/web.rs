@@ -28,7 +28,8 @@ pub fn echo_server() -> u16 {
     port
 }
 
-/// One below the range that the kernel hands out by itself, so that nothing else takes it meanwhile.
+/// One below the range that the kernel hands out by itself, so that nothing else takes it
+/// meanwhile.
 pub fn free_port() -> u16 {
     let random =
         std::iter::repeat_with(|| 20_000 + (uuid::Uuid::new_v4().as_u128() % 10_000) as u16);
