@@ -13,7 +13,10 @@ use crate::sys::fs::{self, Stamp};
 const MAX_UNWRITTEN_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
-#[error("The audit file {} cannot be written ({}), so nothing runs. See `audit.file`.", .path.display(), cause(.error))]
+#[error(
+    "The audit file {} cannot be written ({}), so nothing runs. See `audit.file`.",
+    .path.display(), cause(.error)
+)]
 pub struct AuditError {
     path: PathBuf,
     error: io::Error,

@@ -59,8 +59,8 @@ pub fn on_namespaces(level: Option<Level>, out: &mut impl Write) -> io::Result<(
     match level {
         Some(Level::Landlock) => writeln!(
             out,
-            "\nOr set MCP_SHELL_SANDBOX=outer. Builds and commits then work here, but nothing inside \
-             the workspace is\nhidden or protected."
+            "\nOr set MCP_SHELL_SANDBOX=outer. Builds and commits then work here, but nothing \
+             inside the workspace is\nhidden or protected."
         ),
         None => writeln!(
             out,
@@ -77,12 +77,17 @@ fn namespace_fixes(binary: &Path) -> Vec<String> {
         .chain([DEBIAN_SYSCTL])
         .filter(|(key, _)| sysctl(key) == Some(0))
     {
-        fixes.push(format!("Run this as root, and put the setting in /etc/sysctl.d to keep it:\n  sysctl -w {key}={value}"));
+        fixes.push(format!(
+            "Run this as root, and put the setting in /etc/sysctl.d to keep it:\n  \
+             sysctl -w {key}={value}"
+        ));
     }
     if sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1) {
         fixes.push(format!(
-            "Save this as /etc/apparmor.d/shellfence, then run `sudo apparmor_parser -r /etc/apparmor.d/shellfence`:\n  \
-             abi <abi/4.0>,\n  profile shellfence \"{}\" flags=(unconfined) {{\n    userns,\n  }}",
+            "Save this as /etc/apparmor.d/shellfence, then run \
+             `sudo apparmor_parser -r /etc/apparmor.d/shellfence`:\n  \
+             abi <abi/4.0>,\n  \
+             profile shellfence \"{}\" flags=(unconfined) {{\n    userns,\n  }}",
             binary.display()
         ));
     }

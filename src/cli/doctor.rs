@@ -175,10 +175,12 @@ fn print_host(service: &Service, level: Option<Level>, out: &mut impl Write) -> 
             "full: namespaces, a mount view and seccomp, with Landlock where there is one"
         }
         Some(Level::Landlock) => {
-            "Landlock and seccomp alone: no network grants, and no new files beside hidden or protected ones"
+            "Landlock and seccomp alone: no network grants, and no new files beside hidden or \
+             protected ones"
         }
         Some(Level::Outer) => {
-            "outer: Landlock and seccomp around the workspace, with nothing hidden or protected inside it"
+            "outer: Landlock and seccomp around the workspace, with nothing hidden or protected \
+             inside it"
         }
         Some(Level::Off) | None => "none, so calls are refused",
     };

@@ -28,8 +28,8 @@ pub enum CliError {
     #[error("--http is for serving, and takes no subcommand")]
     HttpWithSubcommand,
     #[error(
-        "{0} is not a loopback address, so tokens would cross the network in clear; \
-         put a proxy that provides TLS in front, and pass its name as --behind-tls-proxy HOST"
+        "{0} is not a loopback address, so tokens would cross the network in clear; put a proxy \
+         that provides TLS in front, and pass its name as --behind-tls-proxy HOST"
     )]
     NeedsTls(SocketAddr),
     #[error("there is no policy here; run `shellfence init`, or name one with --policy")]

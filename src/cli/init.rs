@@ -175,10 +175,21 @@ fn client_snippets(binary: &Path, file: &Path) -> String {
     let server = serde_json::json!({ "command": binary, "args": ["--policy", file] });
     let command = shlex::try_join([&*binary, "--policy", &file]).unwrap_or_default();
     format!(
-        "\nClaude Code:\n  claude mcp add shellfence -- {command}\n\
-         \nClaude Desktop (claude_desktop_config.json) and Cursor (.cursor/mcp.json):\n  {{\"mcpServers\":{{\"shellfence\":{server}}}}}\n\
-         \nVS Code (.vscode/mcp.json):\n  {{\"servers\":{{\"shellfence\":{server}}}}}\n\
-         \nCodex (~/.codex/config.toml):\n  [mcp_servers.shellfence]\n  command = {}\n  args = {}\n",
+        r#"
+Claude Code:
+  claude mcp add shellfence -- {command}
+
+Claude Desktop (claude_desktop_config.json) and Cursor (.cursor/mcp.json):
+  {{"mcpServers":{{"shellfence":{server}}}}}
+
+VS Code (.vscode/mcp.json):
+  {{"servers":{{"shellfence":{server}}}}}
+
+Codex (~/.codex/config.toml):
+  [mcp_servers.shellfence]
+  command = {}
+  args = {}
+"#,
         server["command"], server["args"],
     )
 }

@@ -9,7 +9,7 @@ use super::arguments::Cli;
 use super::{CliError, Result};
 use crate::audit::AuditLog;
 use crate::config::{ConfigError, Sources};
-use crate::mcp::{self, Tokens};
+use crate::mcp::{self, http::Tokens};
 use crate::model::Mode;
 use crate::sandbox::Nursery;
 use crate::service::Service;
@@ -71,7 +71,8 @@ pub fn serve(cli: &Cli, tool_words: &[String], stderr: &Arc<Stderr>) -> Result {
         } else {
             if io::stdin().is_terminal() {
                 tracing::info!(
-                    "waiting for an MCP client on standard input; `shellfence run -- ls` tries a command"
+                    "waiting for an MCP client on standard input; `shellfence run -- ls` tries a \
+                     command"
                 );
             }
             mcp::stdio::serve(service).await?;

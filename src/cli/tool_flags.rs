@@ -39,7 +39,8 @@ enum BlockError {
     #[error("the name `{0}` is used twice; give each tool its own")]
     RepeatedName(String),
     #[error(
-        "`{flag}` is no tool option; did you mean `{nearest}`? Other options go before the first `--tool`"
+        "`{flag}` is no tool option; did you mean `{nearest}`? Other options go before the first \
+         `--tool`"
     )]
     UnknownFlag { flag: String, nearest: &'static str },
     #[error("`{0}` is given twice; keep one")]

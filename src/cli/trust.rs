@@ -31,7 +31,8 @@ pub fn accept(sources: &Sources, path: &Path, pin: bool, out: &mut impl Write) -
     if reach == Reach::OnlyWithVariable {
         writeln!(
             out,
-            "~/.local/state cannot be written, so this holds only for a server that is given XDG_STATE_HOME."
+            "~/.local/state cannot be written, so this holds only for a server that is given \
+             XDG_STATE_HOME."
         )?;
     }
     Ok(())

@@ -71,7 +71,8 @@ fn program_name(key: &'static str, name: &str) -> Result<(), Fault> {
         .is_some_and(|first| first.contains(char::is_whitespace));
     require(!name.is_empty() && !has_arguments, key, || {
         format!(
-            "`{name}` is not a program's name; for a subcommand, write a rule with one word to an element"
+            "`{name}` is not a program's name; for a subcommand, write a rule with one word to an \
+             element"
         )
     })
 }
@@ -87,13 +88,23 @@ fn commands(config: &Config) -> Result<(), Fault> {
         .allow_code
         .iter()
         .try_for_each(|name| program_name("allow_code", name))?;
-    config.commands.patterns.iter().map(|pattern| pattern.as_str()).try_for_each(|pattern| {
-        require(!pattern.contains(|c: char| c.is_whitespace() || ";&|<>`".contains(c)), "patterns", || {
-            format!(
-                "the pattern `{pattern}` holds white space or a shell metacharacter; give each name its own pattern"
+    config
+        .commands
+        .patterns
+        .iter()
+        .map(|pattern| pattern.as_str())
+        .try_for_each(|pattern| {
+            require(
+                !pattern.contains(|c: char| c.is_whitespace() || ";&|<>`".contains(c)),
+                "patterns",
+                || {
+                    format!(
+                        "the pattern `{pattern}` holds white space or a shell metacharacter; give \
+                         each name its own pattern"
+                    )
+                },
             )
         })
-    })
 }
 
 fn env(env: &Env) -> Result<(), Fault> {
@@ -141,7 +152,8 @@ fn limits(limits: &Limits) -> Result<(), Fault> {
         "reply",
         || {
             format!(
-                "`reply` must be at least {MIN_REPLY_BYTES} bytes, to hold the marks of what was left out"
+                "`reply` must be at least {MIN_REPLY_BYTES} bytes, to hold the marks of what was \
+                 left out"
             )
         },
     )
@@ -219,7 +231,9 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
         concurrency.is_none() && rate.is_none() && reply.is_none() && hand_off.is_none(),
         "limits",
         || {
-            "`concurrency`, `rate`, `reply` and `hand_off` belong in the top-level [limits] table, or in a tool".into()
+            "`concurrency`, `rate`, `reply` and `hand_off` belong in the top-level [limits] table, \
+             or in a tool"
+                .into()
         },
     )?;
     grants(&rule.sandbox, &rule.env, &rule.limits)
@@ -243,7 +257,9 @@ fn tool(name: &str, tool: &Tool) -> Result<(), Fault> {
         !paths.fields.is_empty() || (paths.roots.is_empty() && paths.deny.is_empty()),
         "paths",
         || {
-            "roots and denied paths need at least one path field (`--fs-path-field`, or `paths.fields`)".into()
+            "roots and denied paths need at least one path field (`--fs-path-field`, or \
+             `paths.fields`)"
+                .into()
         },
     )?;
     require(

@@ -12,8 +12,8 @@ pub enum RunError {
     #[error("The command timed out after {}.", humantime::format_duration(*.0))]
     Timeout(Duration),
     #[error(
-        "Output passed the limit of {0} bytes (`limits.output`). \
-         Narrow it with head, tail or grep, or redirect it to a file."
+        "Output passed the limit of {0} bytes (`limits.output`). Narrow it with head, tail or \
+         grep, or redirect it to a file."
     )]
     OutputCap(usize),
     #[error("The command was stopped on request.")]
@@ -33,11 +33,15 @@ pub enum RunError {
     #[error("{} cannot be opened for redirection: {}.", quote(.0), .1)]
     BadTarget(String, OpenError),
     #[error(
-        "{} cannot be opened for redirection: it is protected, since the server reads its policy from it.",
+        "{} cannot be opened for redirection: it is protected, since the server reads its policy \
+         from it.",
         quote(.0)
     )]
     TargetIsPolicy(String),
-    #[error("{} is also an input or an argument, so it is left intact. Write to another file.", quote(.0))]
+    #[error(
+        "{} is also an input or an argument, so it is left intact. Write to another file.",
+        quote(.0)
+    )]
     TargetIsInput(String),
     #[error("Writing {} failed: {}.", quote(.0), cause(.1))]
     WritingTarget(String, io::Error),

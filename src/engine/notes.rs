@@ -15,8 +15,9 @@ use crate::workspace::Access;
 
 const MAX_NOTES: usize = 3;
 const MAX_LINES: usize = 200;
-const WRONG_ARCHITECTURE: &str = "A process was ended by SIGSYS. The sandbox runs only programs for this machine's \
-                                  own architecture, and no 32-bit ones; build for the native target.";
+const WRONG_ARCHITECTURE: &str = "A process was ended by SIGSYS. The sandbox runs only programs \
+                                  for this machine's own architecture, and no 32-bit ones; build \
+                                  for the native target.";
 
 /// `output` is the end of what a command wrote.
 pub fn on_failure(fence: &FenceInfo, output: &str, directory: &Path) -> Vec<String> {
@@ -67,12 +68,18 @@ pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
         Incident::MemoryLimit => format!("A process was killed at {}.", memory_limit(fence)),
         Incident::ProcessLimit => format!("A new process was refused at {}.", process_limit(fence)),
         Incident::ConnectionsRefused(refusals) => {
-            format!("The proxy refused {}. `sandbox.network` opens a host.", list(refusals.iter().map(ToString::to_string)))
+            format!(
+                "The proxy refused {}. `sandbox.network` opens a host.",
+                list(refusals.iter().map(ToString::to_string))
+            )
         }
-        Incident::Leftovers => "The command left processes running, and they were ended with it. To keep a server \
-                                running, start it in the foreground of a call with \"background\": true."
+        Incident::Leftovers => "The command left processes running, and they were ended with it. \
+                                To keep a server running, start it in the foreground of a call \
+                                with \"background\": true."
             .into(),
-        Incident::GitExposed => "The command was stopped, since git's config or hooks changed where it could write them.".into(),
+        Incident::GitExposed => "The command was stopped, since git's config or hooks changed \
+                                 where it could write them."
+            .into(),
         Incident::Repair(note) => note.clone(),
     }
 }
@@ -97,31 +104,46 @@ fn process_limit(fence: &FenceInfo) -> String {
 fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path) -> Option<String> {
     match symptom {
         // A cgroup counts what it refuses, so there is no need to guess.
-        Symptom::NoMemory => (fence.process_limit != ProcessLimit::Cgroup && fence.profile.resources.memory.is_some())
-            .then(|| format!("The command probably reached {}.", memory_limit(fence))),
+        Symptom::NoMemory => (fence.process_limit != ProcessLimit::Cgroup
+            && fence.profile.resources.memory.is_some())
+        .then(|| format!("The command probably reached {}.", memory_limit(fence))),
         Symptom::NoProcess => match fence.process_limit {
-            ProcessLimit::OfSandbox => Some(format!("The command probably reached {}.", process_limit(fence))),
+            ProcessLimit::OfSandbox => Some(format!(
+                "The command probably reached {}.",
+                process_limit(fence)
+            )),
             ProcessLimit::OfUser => Some(format!(
-                "The command probably reached {}, which counts this user's other processes too on this host.",
+                "The command probably reached {}, which counts this user's other processes too on \
+                 this host.",
                 process_limit(fence)
             )),
             ProcessLimit::Cgroup | ProcessLimit::None => None,
         },
         _ if fence.level() == Level::Off => None,
-        Symptom::NoSpace => (fence.level() == Level::Namespaces)
-            .then(|| "The private /tmp holds 2 GiB. For more, set TMPDIR to a folder in `sandbox.write`.".into()),
+        Symptom::NoSpace => (fence.level() == Level::Namespaces).then(|| {
+            "The private /tmp holds 2 GiB. For more, set TMPDIR to a folder in `sandbox.write`."
+                .into()
+        }),
         Symptom::BadSystemCall => Some(WRONG_ARCHITECTURE.into()),
-        Symptom::NoRepository => {
-            Some("Git cannot look above the workspace. If the repository starts there, name it as `workspace`.".into())
-        }
+        Symptom::NoRepository => Some(
+            "Git cannot look above the workspace. If the repository starts there, name it as \
+             `workspace`."
+                .into(),
+        ),
         Symptom::File(symptom) => {
-            let paths: Vec<_> = path_candidates(line).map(|word| normalize(&directory.join(word))).collect();
+            let paths: Vec<_> = path_candidates(line)
+                .map(|word| normalize(&directory.join(word)))
+                .collect();
             on_paths(fence, &paths, symptom, directory)
         }
-        Symptom::Uncached => {
-            Some("Builds run offline. Download first, with a command such as `cargo fetch` or `npm install`.".into())
+        Symptom::Uncached => Some(
+            "Builds run offline. Download first, with a command such as `cargo fetch` or `npm \
+             install`."
+                .into(),
+        ),
+        Symptom::Offline | Symptom::SocketDenied | Symptom::ConnectionRefused => {
+            on_network(fence, symptom)
         }
-        Symptom::Offline | Symptom::SocketDenied | Symptom::ConnectionRefused => on_network(fence, symptom),
     }
 }
 
@@ -130,7 +152,8 @@ fn on_network(fence: &FenceInfo, symptom: Symptom) -> Option<String> {
         _ if fence.profile.has_host_network() => return None,
         _ if fence.level().is_landlock_only() => {
             return Some(format!(
-                "Commands have no network here, unless `sandbox.network` is [\"host\"]. {NAMESPACE_ADVICE}."
+                "Commands have no network here, unless `sandbox.network` is [\"host\"]. \
+                 {NAMESPACE_ADVICE}."
             ));
         }
         Symptom::Offline if fence.profile.network.is_empty() => {
@@ -140,7 +163,8 @@ fn on_network(fence: &FenceInfo, symptom: Symptom) -> Option<String> {
             "The hosts in `sandbox.network` are reached only through the proxy in HTTPS_PROXY."
         }
         Symptom::ConnectionRefused => {
-            "The sandbox has its own loopback. \"localhost:PORT\" in `sandbox.network` opens a port of the host."
+            "The sandbox has its own loopback. \"localhost:PORT\" in `sandbox.network` opens a \
+             port of the host."
         }
         _ => return None,
     };
@@ -266,16 +290,16 @@ fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> O
     }
     if !fence.profile.workspace_writable {
         return Some(
-            "The workspace is read-only for this command: `sandbox.read_only` is set, or the workspace \
-             defaulted to / or a home folder (MCP_SHELL_WORKSPACE names one)."
+            "The workspace is read-only for this command: `sandbox.read_only` is set, or the \
+             workspace defaulted to / or a home folder (MCP_SHELL_WORKSPACE names one)."
                 .into(),
         );
     }
     match fence.level() {
         Level::Landlock => Some(format!(
-            "Without user namespaces, no file can be made or removed in a folder that holds a hidden or \
-             protected one, such as the top of the workspace or .git. {NAMESPACE_ADVICE}; \
-             `sandbox.mode = \"outer\"` drops those masks."
+            "Without user namespaces, no file can be made or removed in a folder that holds a \
+             hidden or protected one, such as the top of the workspace or .git. \
+             {NAMESPACE_ADVICE}; `sandbox.mode = \"outer\"` drops those masks."
         )),
         Level::Namespaces => Some(
             "Commands can write only the workspace and /tmp; `sandbox.write` grants more.".into(),

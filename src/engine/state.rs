@@ -21,8 +21,8 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
     #[error(
-        "The job's stdin is not open here. Start the job with \"keep_stdin\": true, \
-         and send input through the same server."
+        "The job's stdin is not open here. Start the job with \"keep_stdin\": true, and send \
+         input through the same server."
     )]
     Closed,
     #[error("The job is not reading its input.")]

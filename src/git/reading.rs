@@ -12,7 +12,10 @@ pub enum ReadError {
     NoDescriptors,
     #[error("git's file {} cannot be read ({cause}), so {UNKNOWN}; make it readable", quote(.file))]
     Unreadable { file: PathBuf, cause: String },
-    #[error("git's file {} is over {} MiB, so {UNKNOWN}; make it smaller", quote(.file), .max_bytes >> 20)]
+    #[error(
+        "git's file {} is over {} MiB, so {UNKNOWN}; make it smaller",
+        quote(.file), .max_bytes >> 20
+    )]
     TooLarge { file: PathBuf, max_bytes: u64 },
     #[error("{} is not a valid git config, so {UNKNOWN}; mend it", quote(.0))]
     Invalid(PathBuf),

@@ -15,8 +15,9 @@ const POINTING_WORDS: [&str; 4] = ["hookspath", "include", "worktree", "objectfo
 const INERT: [(&str, &str); 10] = [
     (
         "core",
-        "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks worktree \
-         sparsecheckout sparsecheckoutcone autocrlf safecrlf eol quotepath untrackedcache longpaths whitespace",
+        "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode \
+         symlinks worktree sparsecheckout sparsecheckoutcone autocrlf safecrlf eol quotepath \
+         untrackedcache longpaths whitespace",
     ),
     (
         "extensions",
@@ -24,7 +25,8 @@ const INERT: [(&str, &str); 10] = [
     ),
     (
         "remote",
-        "url pushurl fetch push tagopt mirror prune promisor partialclonefilter pushdefault gh-resolved",
+        "url pushurl fetch push tagopt mirror prune promisor partialclonefilter pushdefault \
+         gh-resolved",
     ),
     ("submodule", "url active branch ignore recurse"),
     ("pull merge", "rebase ff autostash conflictstyle"),

@@ -83,7 +83,7 @@ pub struct Job {
     pub poll_interval: Option<i64>,
     pub reply_limit: Option<usize>,
     pub ended: Option<i64>,
-    pub ending: Option<Status>,
+    pub final_status: Option<Status>,
 }
 
 fn now_ms() -> i64 {
@@ -121,7 +121,7 @@ impl Job {
             duration_ms: (now_ms() - self.created).max(0) as u64,
             ..Status::new(Outcome::Running)
         };
-        self.ending.clone().unwrap_or_else(running)
+        self.final_status.clone().unwrap_or_else(running)
     }
 }
 
@@ -270,7 +270,7 @@ impl Jobs {
             let owner = owner.clone();
             jobs.extend(store.with(move |store| store.list(&owner, most)).await?);
         }
-        jobs.sort_by_key(|job| (job.ending.is_some(), -job.created));
+        jobs.sort_by_key(|job| (job.final_status.is_some(), -job.created));
         Ok(jobs)
     }
 
@@ -298,7 +298,7 @@ impl JobHandle {
                 self.job = running.job();
             }
             Location::Stored(store, owner) => {
-                while self.job.ending.is_none() && Instant::now() < deadline {
+                while self.job.final_status.is_none() && Instant::now() < deadline {
                     tokio::time::sleep_until(deadline.min(Instant::now() + TICK)).await;
                     self.job = store.find(&self.job.id, owner).await?;
                 }
@@ -311,7 +311,7 @@ impl JobHandle {
         let id = self.job.id.clone();
         match &self.location {
             Location::ThisServer(running) => running.state.stop.cancel(),
-            Location::Stored(store, _) if self.job.ending.is_none() => {
+            Location::Stored(store, _) if self.job.final_status.is_none() => {
                 store.with(move |store| store.request_stop(&id)).await?
             }
             Location::Stored(..) => {}
@@ -322,7 +322,7 @@ impl JobHandle {
     /// The job's input, which only its own server can reach.
     pub fn state(&self) -> Result<&RunState, InputError> {
         match &self.location {
-            Location::ThisServer(running) if self.job.ending.is_none() => Ok(&running.state),
+            Location::ThisServer(running) if self.job.final_status.is_none() => Ok(&running.state),
             _ => Err(InputError::Closed),
         }
     }

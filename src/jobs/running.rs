@@ -50,10 +50,10 @@ impl RunningJob {
     }
 
     pub fn job(&self) -> Job {
-        let (ended, ending) = self.end.get().cloned().unzip();
+        let (ended, final_status) = self.end.get().cloned().unzip();
         Job {
             ended,
-            ending,
+            final_status,
             ..self.job.clone()
         }
     }
@@ -84,14 +84,14 @@ impl RunningJob {
         saved.is_ok()
     }
 
-    pub async fn save(self: &Arc<Self>, ending: Option<Status>) -> Result<(), JobError> {
+    pub async fn save(self: &Arc<Self>, final_status: Option<Status>) -> Result<(), JobError> {
         let job = self.clone();
         self.store
-            .with(move |store| job.write(store, ending.as_ref()))
+            .with(move |store| job.write(store, final_status.as_ref()))
             .await
     }
 
-    fn write(&self, store: &mut Store, ending: Option<&Status>) -> Result<(), StoreError> {
+    fn write(&self, store: &mut Store, final_status: Option<&Status>) -> Result<(), StoreError> {
         // A store that was deleted and made again gets the whole job again.
         let saved = self
             .saved
@@ -102,9 +102,9 @@ impl RunningJob {
         let output = Unsaved::of_both(&self.state.output.locked(), before.unwrap_or_default());
         let offsets = output.each_ref().map(|unsaved| unsaved.total);
         match before {
-            None => store.create(&self.job, &self.owner, &output, ending)?,
-            Some(before) if before != offsets || ending.is_some() => {
-                store.save(self.id(), &output, ending)?
+            None => store.create(&self.job, &self.owner, &output, final_status)?,
+            Some(before) if before != offsets || final_status.is_some() => {
+                store.save(self.id(), &output, final_status)?
             }
             Some(_) => {}
         }
@@ -112,7 +112,7 @@ impl RunningJob {
             runner: store.runner().into(),
             offsets,
         });
-        if before.is_some() && ending.is_none() && store.is_stop_requested(self.id())? {
+        if before.is_some() && final_status.is_none() && store.is_stop_requested(self.id())? {
             self.state.stop.cancel();
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! One job store: a SQLite database that several servers can share.
 //!
-//! Each server holds a lock on a file of its own for as long as it lives. A job without an ending
-//! is running while its runner's lock is held, and was cut short once it is not.
+//! Each server holds a lock on a file of its own for as long as it lives. A job without a final
+//! status is running while its runner's lock is held, and was cut short once it is not.
 
 use std::fs::{DirEntry, File};
 use std::ops::Range;
@@ -110,7 +110,9 @@ impl Store {
         database.busy_timeout(Duration::from_secs(10))?;
         migrate(&mut database)?;
         database.execute_batch(
-            "PRAGMA foreign_keys = ON; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8000000;",
+            "PRAGMA foreign_keys = ON;
+             PRAGMA cache_size = -512;
+             PRAGMA journal_size_limit = 8000000;",
         )?;
         Ok(Self {
             database,
@@ -132,13 +134,13 @@ impl Store {
             && (self.lock.is_none() || self.runners.join(&self.runner).exists())
     }
 
-    /// Replaces any job with this id. `ending` is for a call that has already ended.
+    /// Replaces any job with this id. `final_status` is for a call that has already ended.
     pub fn create(
         &mut self,
         job: &Job,
         owner: &Owner,
         output: &[Unsaved; 2],
-        ending: Option<&Status>,
+        final_status: Option<&Status>,
     ) -> Result<()> {
         if self.lock.is_none() {
             create_private_dir(&self.runners)?;
@@ -171,15 +173,20 @@ impl Store {
             job.reply_limit.map(|limit| limit as i64),
             job.is_evictable,
         ])?;
-        write(&transaction, &job.id, output, ending)?;
+        write(&transaction, &job.id, output, final_status)?;
         Ok(transaction.commit()?)
     }
 
-    pub fn save(&mut self, id: &str, output: &[Unsaved; 2], ending: Option<&Status>) -> Result<()> {
+    pub fn save(
+        &mut self,
+        id: &str,
+        output: &[Unsaved; 2],
+        final_status: Option<&Status>,
+    ) -> Result<()> {
         let transaction = self
             .database
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        write(&transaction, id, output, ending)?;
+        write(&transaction, id, output, final_status)?;
         Ok(transaction.commit()?)
     }
 
@@ -207,7 +214,7 @@ impl Store {
                 .map_or_else(may_exist, |file| file.try_lock_shared().is_err())
     }
 
-    /// Gives an ending to every job whose server has gone.
+    /// Gives a final status to every job whose server has gone.
     fn settle_lost(&self) -> Result<()> {
         let mut query = self
             .database
@@ -266,7 +273,7 @@ impl Store {
         )))
     }
 
-    /// On a full disk the ending of a lost job cannot be written, but it can still be told.
+    /// On a full disk the status of a lost job cannot be written, but it can still be told.
     fn is_lost_and_unsettled(&self, id: &str) -> Result<bool> {
         let mut query = self
             .database
@@ -279,9 +286,14 @@ impl Store {
     pub fn list(&self, owner: &Owner, most: u32) -> Result<Vec<Job>> {
         let _on_a_full_disk = self.settle_lost();
         let query = format!(
-            "SELECT {COLUMNS} FROM jobs INDEXED BY jobs_running WHERE ended IS NULL AND workspace = ?1 AND caller = ?2
-             UNION ALL SELECT * FROM (SELECT {COLUMNS} FROM jobs WHERE workspace = ?1 AND caller = ?2 AND ended IS NOT NULL
-                                      AND coalesce(expires > ?3, 1) ORDER BY created DESC LIMIT ?4)"
+            "SELECT {COLUMNS} FROM jobs INDEXED BY jobs_running
+             WHERE ended IS NULL AND workspace = ?1 AND caller = ?2
+             UNION ALL SELECT * FROM (
+                 SELECT {COLUMNS} FROM jobs
+                 WHERE workspace = ?1 AND caller = ?2
+                     AND ended IS NOT NULL AND coalesce(expires > ?3, 1)
+                 ORDER BY created DESC LIMIT ?4
+             )"
         );
         let mut query = self.database.prepare_cached(&query)?;
         let values = params![
@@ -310,7 +322,8 @@ fn read_job(
     is_lost: bool,
 ) -> Result<Option<(Job, [u64; 2])>> {
     let query = format!(
-        "SELECT {COLUMNS} FROM jobs WHERE id = ? AND workspace = ? AND caller = ? AND coalesce(expires > ?, 1)"
+        "SELECT {COLUMNS} FROM jobs
+         WHERE id = ? AND workspace = ? AND caller = ? AND coalesce(expires > ?, 1)"
     );
     let mut query = database.prepare_cached(&query)?;
     let mut rows = query.query(params![
@@ -323,7 +336,7 @@ fn read_job(
         return Ok(None);
     };
     let mut job = job_from(row)?;
-    job.ending = job.ending.or_else(|| is_lost.then(Status::lost));
+    job.final_status = job.final_status.or_else(|| is_lost.then(Status::lost));
     let total = |column: &str| row.get::<_, i64>(column).map(|bytes| bytes as u64);
     Ok(Some((
         job,
@@ -343,7 +356,7 @@ fn job_from(row: &Row) -> Result<Job> {
             .get::<_, Option<i64>>("reply_limit")?
             .map(|limit| limit as usize),
         ended: row.get("ended")?,
-        ending: row
+        final_status: row
             .get::<_, Option<String>>("ending")?
             .map(|json| serde_json::from_str(&json))
             .transpose()?,
@@ -354,10 +367,11 @@ fn write(
     database: &Connection,
     id: &str,
     output: &[Unsaved; 2],
-    ending: Option<&Status>,
+    final_status: Option<&Status>,
 ) -> Result<()> {
     for (stream, unsaved) in (0_u8..).zip(output) {
-        let forget = "DELETE FROM output WHERE job = ? AND stream = ? AND start >= ? AND start + length(bytes) <= ?";
+        let forget = "DELETE FROM output
+                      WHERE job = ? AND stream = ? AND start >= ? AND start + length(bytes) <= ?";
         database.prepare_cached(forget)?.execute(params![
             id,
             stream,
@@ -370,16 +384,17 @@ fn write(
                 .execute(params![id, stream, *start as i64, bytes])?;
         }
     }
-    let ended = ending.map(|_| now_ms());
-    let ending = ending.map(serde_json::to_string).transpose()?;
-    let update = "UPDATE jobs SET stdout_total = ?1, stderr_total = ?2, ended = ?3, expires = ?3 + ttl, ending = ?4
+    let ended = final_status.map(|_| now_ms());
+    let final_status = final_status.map(serde_json::to_string).transpose()?;
+    let update = "UPDATE jobs SET stdout_total = ?1, stderr_total = ?2,
+                      ended = ?3, expires = ?3 + ttl, ending = ?4
                   WHERE id = ?5";
     let [stdout_total, stderr_total] = output.each_ref().map(|unsaved| unsaved.total as i64);
     database.prepare_cached(update)?.execute(params![
         stdout_total,
         stderr_total,
         ended,
-        ending,
+        final_status,
         id
     ])?;
     if ended.is_some() {
@@ -397,7 +412,8 @@ fn count_and_evict(database: &Connection, id: &str) -> Result<()> {
         .prepare_cached(count)?
         .execute(params![id, RECORD_BYTES])?;
     let evict = "DELETE FROM jobs WHERE (SELECT bytes FROM usage) > ?2 AND id =
-                     (SELECT id FROM jobs WHERE size IS NOT NULL AND id != ?1 ORDER BY ended LIMIT 1)";
+                     (SELECT id FROM jobs WHERE size IS NOT NULL AND id != ?1
+                      ORDER BY ended LIMIT 1)";
     let mut evict = database.prepare_cached(evict)?;
     while evict.execute(params![id, MAX_FINISHED_BYTES])? > 0 {}
     Ok(())

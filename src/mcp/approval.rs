@@ -19,8 +19,9 @@ use crate::sys::sync::Lock;
 const MAX_OPEN_FORMS: usize = 1024;
 const INPUT_KEY: &str = "approval";
 const FIELD: &str = "decision";
-const FIELD_HELP: &str = "once: run this call. session: also run later calls that match the same rule with the \
-                          same grants, without asking, until the policy changes or the server ends. no: do not run it.";
+const FIELD_HELP: &str = "once: run this call. session: also run later calls that match the same \
+                          rule with the same grants, without asking, until the policy changes or \
+                          the server ends. no: do not run it.";
 
 /// It has a required field without a default, since some clients accept an empty form by
 /// themselves.
@@ -139,7 +140,8 @@ impl OpenForms {
             .get(token)
             .is_some_and(|form| form.caller == identity.name);
         let Some(form) = is_theirs.then(|| open.remove(token)).flatten() else {
-            let why = "`requestState` is unknown, expired or already used. Make the call again without it.";
+            let why = "`requestState` is unknown, expired or already used. Make the call again \
+                       without it.";
             return Err(ErrorData::invalid_params(why, None));
         };
         let answer = responses.and_then(|mut responses| responses.remove(INPUT_KEY));

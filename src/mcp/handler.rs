@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::approval::{self, OpenForms, ReturnedForm};
-use super::tokens::TokenName;
+use super::http::TokenName;
 use super::{SMALL_REPLY_BYTES, results};
 use crate::jobs::{JobError, JobHandle};
 use crate::policy::{Question, Snapshot};

@@ -8,9 +8,6 @@ pub mod http;
 mod outbox;
 mod results;
 pub mod stdio;
-mod tokens;
-
-pub use tokens::Tokens;
 
 /// The same as clients accept from us.
 const MAX_MESSAGE_BYTES: usize = 10 << 20;

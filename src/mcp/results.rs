@@ -93,7 +93,7 @@ fn object(value: impl serde::Serialize) -> JsonObject {
 /// `None` for a task that has completed, as one whose command failed has. `failed` is for one that
 /// was lost.
 pub fn payload_without_result(job: &Job) -> Option<TaskPayload> {
-    match &job.ending {
+    match &job.final_status {
         None => Some(TaskPayload::Working),
         Some(status) if status.lost => {
             let error = ErrorData::internal_error(status.error.clone().unwrap_or_default(), None);

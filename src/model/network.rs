@@ -27,8 +27,8 @@ pub enum NetworkGrant {
 #[derive(Debug, thiserror::Error)]
 pub enum NetworkGrantError {
     #[error(
-        "`{0}` is not a network grant: write a host name, with no scheme or path, \
-         and a port from 1 to 65535 if any"
+        "`{0}` is not a network grant: write a host name, with no scheme or path, and a port from \
+         1 to 65535 if any"
     )]
     BadPort(String),
     #[error("`{0}` is not a network grant: name the port, as in \"localhost:5432\"")]

@@ -9,7 +9,8 @@ use crate::model::text::{self, quote};
 const WITH_SUBCOMMANDS: [&str; 10] = [
     "git", "cargo", "npm", "pnpm", "yarn", "go", "pip", "docker", "kubectl", "gh",
 ];
-const HOW_TO_LIFT: &str = "The owner can permit it with `commands.allow_code` (MCP_SHELL_ALLOW_CODE), or `runs_code` on a rule";
+const HOW_TO_LIFT: &str = "The owner can permit it with `commands.allow_code` \
+                           (MCP_SHELL_ALLOW_CODE), or `runs_code` on a rule";
 const MAX_LIST_BYTES: usize = 700;
 /// Among many programs, one's subcommands must not crowd out the others.
 const MAX_OFFER_BYTES: usize = 60;
@@ -71,8 +72,8 @@ impl Snapshot {
             ),
             Reason::Guard(why) => format!("Refused by a built-in guard: {why}. {HOW_TO_LIFT}."),
             Reason::WritableProgram(path) => format!(
-                "{word} is {}, which commands can rewrite. {HOW_TO_LIFT}, \
-                 or by naming that path in the policy.",
+                "{word} is {}, which commands can rewrite. {HOW_TO_LIFT}, or by naming that path \
+                 in the policy.",
                 quote(path)
             ),
             Reason::UnacceptedVersion => {
@@ -108,7 +109,8 @@ impl Snapshot {
             text = list_offers("Allowed", MAX_OFFER_BYTES, |decision| self.offers(decision));
         }
         if word.contains('/') {
-            text += " A name covers only the program on the PATH; the policy must name any other by its path.";
+            text += " A name covers only the program on the PATH; the policy must name any other \
+                     by its path.";
         }
         text
     }

@@ -20,7 +20,8 @@ impl Snapshot {
             let origin = &template.definition.origin;
             if name.contains('.') || name.len() > MAX_PORTABLE_NAME {
                 let why = format!(
-                    "some clients reject a name with a dot or of over {MAX_PORTABLE_NAME} characters"
+                    "some clients reject a name with a dot or of over {MAX_PORTABLE_NAME} \
+                     characters"
                 );
                 warnings.push(format!("{origin}: tool `{name}`: {why}"));
             }

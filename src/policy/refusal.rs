@@ -27,8 +27,8 @@ pub enum Refusal {
     )]
     TooManyCommands,
     #[error(
-        "An argument must be under 128 KiB, and a call's arguments hold at most 2 MiB. \
-         Pass long text as `stdin`."
+        "An argument must be under 128 KiB, and a call's arguments hold at most 2 MiB. Pass long \
+         text as `stdin`."
     )]
     ArgumentTooLong,
     #[error("An argument cannot hold a NUL character. Pass such data as `stdin`.")]

@@ -12,8 +12,8 @@ use crate::workspace::ViewError;
 #[derive(Debug, thiserror::Error)]
 pub enum CellError {
     #[error(
-        "this host has neither user namespaces ({0}) nor Landlock. \
-         MCP_SHELL_SANDBOX=off runs commands without a sandbox"
+        "this host has neither user namespaces ({0}) nor Landlock. MCP_SHELL_SANDBOX=off runs \
+         commands without a sandbox"
     )]
     NoFence(SetupError),
     /// The host has just turned out to have none.
@@ -24,13 +24,13 @@ pub enum CellError {
     #[error(transparent)]
     View(#[from] ViewError),
     #[error(
-        "`sandbox.network` and `listen` need user namespaces. {NAMESPACE_ADVICE}; \
-         or grant \"host\", which lifts the network fence"
+        "`sandbox.network` and `listen` need user namespaces. {NAMESPACE_ADVICE}; or grant \
+         \"host\", which lifts the network fence"
     )]
     NetworkNeedsNamespaces,
     #[error(
-        "`limits.processes` cannot bind root without a cgroup; \
-         run the server as an ordinary user or in a delegated cgroup, or remove the limit"
+        "`limits.processes` cannot bind root without a cgroup; run the server as an ordinary user \
+         or in a delegated cgroup, or remove the limit"
     )]
     RootCannotBeLimited,
     #[error(

@@ -271,7 +271,8 @@ impl CellFactory {
             {
                 if self.landlock_abi > 0 {
                     tracing::warn!(
-                        "no user namespaces here ({fault}), so the sandbox uses Landlock alone; {NAMESPACE_ADVICE}"
+                        "no user namespaces here ({fault}), so the sandbox uses Landlock alone; \
+                         {NAMESPACE_ADVICE}"
                     );
                 }
                 Ok(Err(fault))

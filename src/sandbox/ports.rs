@@ -17,8 +17,8 @@ use crate::sys::sync::Lock;
 #[derive(Debug, thiserror::Error)]
 pub enum PortError {
     #[error(
-        "Port {0} of `sandbox.listen` is not open to the host: \
-         `sandbox.network` forwards the same port the other way."
+        "Port {0} of `sandbox.listen` is not open to the host: `sandbox.network` forwards the \
+         same port the other way."
     )]
     ForwardedInwards(u16),
     #[error("Port {0} of `sandbox.listen` is not open to the host: {why}.", why = cause(.1))]

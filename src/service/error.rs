@@ -12,7 +12,8 @@ use crate::tools::ArgumentError;
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     #[error(
-        "concurrency limit reached: {MAX_CALLS} calls are under way. Try again when some have ended."
+        "concurrency limit reached: {MAX_CALLS} calls are under way. Try again when some have \
+         ended."
     )]
     Overloaded,
     #[error(transparent)]

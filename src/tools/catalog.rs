@@ -13,11 +13,13 @@ use crate::reply::Reply;
 
 const MAX_DESCRIPTION_BYTES: usize = 2000;
 const MAX_ASKING_BYTES: usize = 350;
-const EXECUTE_USAGE: &str = "Run allowed programs. Give `line`, as in \"grep -rn foo src | head\", or an argv as \
-                             `command`, where a lone operator acts as one. No shell runs: quotes, | && || ; < > >> \
-                             2> 2>&1, <<'EOF', globs and cd work; $VAR, $(…) and loops do not.";
-const JOB_USAGE: &str = "Follow up on a jobId. wait: until it ends or `timeout`. read: page or search its whole \
-                         output. input: write to its stdin. stop: end it. list: recent jobs.";
+const EXECUTE_USAGE: &str = "Run allowed programs. Give `line`, as in \"grep -rn foo src | \
+                             head\", or an argv as `command`, where a lone operator acts as one. \
+                             No shell runs: quotes, | && || ; < > >> 2> 2>&1, <<'EOF', globs and \
+                             cd work; $VAR, $(…) and loops do not.";
+const JOB_USAGE: &str = "Follow up on a jobId. wait: until it ends or `timeout`. read: page or \
+                         search its whole output. input: write to its stdin. stop: end it. list: \
+                         recent jobs.";
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {
@@ -102,7 +104,8 @@ fn describe_execute(snapshot: &Snapshot) -> String {
     let usage = format!("{EXECUTE_USAGE} {timing}\n");
     if !snapshot.allows_commands() {
         return usage
-            + "No commands are allowed yet. The owner sets ALLOW_COMMANDS, or runs `shellfence init`.";
+            + "No commands are allowed yet. The owner sets ALLOW_COMMANDS, or runs `shellfence \
+               init`.";
     }
     let mut asking = fit(snapshot.offers(Decision::Ask), MAX_ASKING_BYTES);
     if !asking.is_empty() {
@@ -146,12 +149,13 @@ pub fn instructions(snapshot: &Snapshot) -> String {
         (Mode::Off, _) => "",
         (_, true) => " A sandbox lets them read it and change nothing.",
         _ => {
-            " A sandbox keeps them to it and a private /tmp, hides secrets, and opens only the network that the policy grants."
+            " A sandbox keeps them to it and a private /tmp, hides secrets, and opens only the \
+             network that the policy grants."
         }
     };
     format!(
-        "Commands run in {} under its owner's policy.{fence} A refusal says what is allowed instead; \
-         only the owner can change the policy.",
+        "Commands run in {} under its owner's policy.{fence} A refusal says what is allowed \
+         instead; only the owner can change the policy.",
         snapshot.workspace.display()
     )
 }

@@ -13,12 +13,18 @@ const MAX_SHOWN_CALL_BYTES: usize = 400;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArgumentError {
-    #[error("There is no field {}, and nothing ran. The fields are: {}.", quote(.name), list(.known))]
+    #[error(
+        "There is no field {}, and nothing ran. The fields are: {}.",
+        quote(.name), list(.known)
+    )]
     UnknownField {
         name: String,
         known: Vec<&'static str>,
     },
-    #[error("There is no field {}, and nothing ran. Use `{meant}`{}", quote(.name), then_show(.corrected))]
+    #[error(
+        "There is no field {}, and nothing ran. Use `{meant}`{}",
+        quote(.name), then_show(.corrected)
+    )]
     MisnamedField {
         name: String,
         meant: &'static str,
@@ -41,7 +47,10 @@ pub enum ArgumentError {
     BadDirectory,
     #[error(r#"`keep_stdin` is for jobs. Add "background": true, or pass the input as `stdin`."#)]
     KeepStdinInForeground,
-    #[error("Each item of `command` is one word. For a command line, use `line`{}", then_show(.corrected))]
+    #[error(
+        "Each item of `command` is one word. For a command line, use `line`{}",
+        then_show(.corrected)
+    )]
     LineInCommand { corrected: Value },
     #[error("`{0}` needs a file after it.")]
     NoTarget(String),

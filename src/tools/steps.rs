@@ -10,7 +10,8 @@ pub const MAX_PATH_BYTES: usize = 4096;
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum CdError {
     #[error(
-        "The folder would depend on which commands succeed. Put `cd` first, or use the `directory` field."
+        "The folder would depend on which commands succeed. Put `cd` first, or use the \
+         `directory` field."
     )]
     DependsOnResults,
     #[error(

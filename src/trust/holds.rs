@@ -243,7 +243,8 @@ impl Records {
             Err(error) => {
                 let file = record.path.display();
                 tracing::warn!(
-                    "cannot record that {file} is in doubt ({error}); check it before the next start"
+                    "cannot record that {file} is in doubt ({error}); check it before the next \
+                     start"
                 );
                 self.unwritten.insert(record.path.clone(), record);
             }

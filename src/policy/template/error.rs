@@ -41,7 +41,8 @@ pub enum SchemaError {
     #[error("the schema must be flat, so it cannot use `{0}`")]
     NotFlat(String),
     #[error(
-        "the schema needs `type` \"object\", `additionalProperties` false, and a table of `properties`"
+        "the schema needs `type` \"object\", `additionalProperties` false, and a table of \
+         `properties`"
     )]
     NotClosed,
     #[error("`{0}` is not among the schema's `properties`")]
@@ -50,7 +51,10 @@ pub enum SchemaError {
     TwoLists(String, String),
     #[error("the command never uses `{0}`; add `{{{0}}}` or remove the field")]
     UnusedField(String),
-    #[error("`{0}` needs one `type`: {types}, or an array with `items` of those", types = list(SCALARS))]
+    #[error(
+        "`{0}` needs one `type`: {types}, or an array with `items` of those",
+        types = list(SCALARS)
+    )]
     BadType(String),
     #[error("the field `{field}` cannot use `{key}`; did you mean `{nearest}`?")]
     UnknownKey {

@@ -61,7 +61,8 @@ impl View {
                 ""
             };
             notes.push(format!(
-                "Protected names appeared during this call, and are read-only from now on: {names}{more}."
+                "Protected names appeared during this call, and are read-only from now on: \
+                 {names}{more}."
             ));
         }
         notes
@@ -154,13 +155,15 @@ impl View {
                 quote(&name)
             ),
             (Ok(()), None) => format!(
-                "appeared during this call. Git would act on it outside the sandbox, so {} is now {}.",
+                "appeared during this call. Git would act on it outside the sandbox, so {} is now \
+                 {}.",
                 if is_old { "the `HEAD` beside it" } else { "it" },
                 quote(&name)
             ),
             (Err(error), _) => {
                 format!(
-                    "changed during this call and could not be set aside ({error}). Check it before running git."
+                    "changed during this call and could not be set aside ({error}). Check it \
+                     before running git."
                 )
             }
         }

@@ -14,7 +14,8 @@ enum TokenError {
     #[error("a token is printable ASCII without spaces; in a file, write `NAME TOKEN`")]
     Malformed,
     #[error(
-        "a token of under {MIN_TOKEN_BYTES} characters can be guessed; make one with `openssl rand -hex 32`"
+        "a token of under {MIN_TOKEN_BYTES} characters can be guessed; make one with `openssl \
+         rand -hex 32`"
     )]
     TooShort,
     #[error("this name or this token is given twice; each caller needs its own")]
@@ -53,7 +54,8 @@ impl Tokens {
             }
         }
         let fix = format!(
-            "HTTP needs a bearer token, even on loopback; set {TOKEN_VARIABLE} or give --token-file"
+            "HTTP needs a bearer token, even on loopback; set {TOKEN_VARIABLE} or give \
+             --token-file"
         );
         if tokens.0.is_empty() {
             Err(ConfigError::new("--http", fix))
