@@ -39,7 +39,7 @@ Variables: ALLOW_COMMANDS, ALLOWED_COMMANDS, ALLOW_PATTERNS, MCP_SHELL_ALLOW_COD
 #[command(name = "shellfence", version, after_help = AFTER_HELP)]
 pub struct Cli {
     #[command(flatten)]
-    pub options: Options,
+    pub options: PolicyOptions,
     /// Serve on Streamable HTTP at /mcp, as in 127.0.0.1:8080
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub http: Option<SocketAddr>,
@@ -54,7 +54,7 @@ pub struct Cli {
 }
 
 #[derive(Debug, Default, Args)]
-pub struct Options {
+pub struct PolicyOptions {
     /// The policy file, TOML or YAML. A file that is named is trusted
     #[arg(long, global = true, value_name = "FILE")]
     pub policy: Option<PathBuf>,
@@ -107,7 +107,7 @@ pub enum Command {
     /// Print a JSON Schema
     Schema {
         #[arg(default_value = "policy")]
-        of: Format,
+        of: SchemaName,
     },
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
@@ -116,7 +116,7 @@ pub enum Command {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Format {
+pub enum SchemaName {
     Policy,
     Result,
     Audit,
@@ -157,7 +157,7 @@ fn socket_address(text: &str) -> Result<SocketAddr, BadAddress> {
     }
 }
 
-impl Options {
+impl PolicyOptions {
     /// The variables, these options and the `--tool` blocks, as layers in that order.
     pub fn sources(&self, tool_words: &[String]) -> Result<Sources, ConfigError> {
         let here = std::env::current_dir()

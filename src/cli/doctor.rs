@@ -59,14 +59,14 @@ const MUST_FAIL_INSIDE: [Probe; 2] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Finding {
+enum CheckResult {
     Holds,
     Failed,
     /// A known limit of this host's fence.
     Missing,
 }
 
-impl From<bool> for Finding {
+impl From<bool> for CheckResult {
     fn from(holds: bool) -> Self {
         if holds { Self::Holds } else { Self::Failed }
     }
@@ -75,7 +75,7 @@ impl From<bool> for Finding {
 struct SelfTest<'a> {
     service: &'a Arc<Service>,
     workspace: &'a Path,
-    findings: Vec<(&'static str, Finding)>,
+    findings: Vec<(&'static str, CheckResult)>,
 }
 
 pub fn doctor(sources: &Sources, out: &mut impl Write) -> Result {
@@ -148,9 +148,9 @@ async fn examine(service: &Arc<Service>, workspace: &Path, out: &mut impl Write)
     writeln!(out, "\nSelf-test")?;
     for (claim, finding) in &test.findings {
         let word = match finding {
-            Finding::Holds => "ok",
-            Finding::Failed => "FAILED",
-            Finding::Missing => "no",
+            CheckResult::Holds => "ok",
+            CheckResult::Failed => "FAILED",
+            CheckResult::Missing => "no",
         };
         writeln!(out, "  {word:<6}  {claim}")?;
     }
@@ -166,7 +166,7 @@ async fn examine(service: &Arc<Service>, workspace: &Path, out: &mut impl Write)
     Ok(test
         .findings
         .iter()
-        .all(|(_, finding)| *finding != Finding::Failed))
+        .all(|(_, finding)| *finding != CheckResult::Failed))
 }
 
 fn print_host(service: &Service, level: Option<Level>, out: &mut impl Write) -> io::Result<()> {
@@ -228,7 +228,7 @@ impl SelfTest<'_> {
             self.findings.push((claim, works.into()));
         }
         let finding = match self.run(&["cp", "src/file", "new"]).await?.is_error {
-            true if level == Level::Landlock => Finding::Missing,
+            true if level == Level::Landlock => CheckResult::Missing,
             is_error => (!is_error).into(),
         };
         self.findings.push((

@@ -7,22 +7,22 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::Value;
 
-use super::arguments::Format;
+use super::arguments::SchemaName;
 
-pub fn schema(of: Format) -> Value {
+pub fn schema(of: SchemaName) -> Value {
     // Draft 7 is the newest that TOML and YAML editors read.
     let settings = SchemaSettings::draft07();
     let without_defaults = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("default")));
     match of {
-        Format::Policy => settings
+        SchemaName::Policy => settings
             .with_transform(without_defaults)
             .into_generator()
             .into_root_schema_for::<crate::config::Config>(),
-        Format::Result => settings
+        SchemaName::Result => settings
             .for_serialize()
             .into_generator()
             .into_root_schema_for::<crate::reply::Reply>(),
-        Format::Audit => settings
+        SchemaName::Audit => settings
             .for_serialize()
             .into_generator()
             .into_root_schema_for::<crate::audit::AuditRecord>(),

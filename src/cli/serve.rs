@@ -81,12 +81,12 @@ pub fn serve(cli: &Cli, tool_words: &[String], stderr: &Arc<Stderr>) -> Result {
     })
 }
 
-fn http_settings(cli: &Cli, address: SocketAddr) -> Result<mcp::http::Settings> {
+fn http_settings(cli: &Cli, address: SocketAddr) -> Result<mcp::http::HttpSettings> {
     let tokens = Tokens::load(cli.token_file.as_deref())?;
     if !address.ip().is_loopback() && cli.behind_tls_proxy.is_empty() {
         return Err(CliError::NeedsTls(address));
     }
-    Ok(mcp::http::Settings {
+    Ok(mcp::http::HttpSettings {
         address,
         tokens,
         hosts: cli.behind_tls_proxy.clone(),

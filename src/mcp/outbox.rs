@@ -19,12 +19,12 @@ const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
 pub struct Outbox {
-    state: Mutex<State>,
+    queue: Mutex<Queue>,
     progress: Notify,
 }
 
 #[derive(Debug)]
-struct State {
+struct Queue {
     /// In pieces, so that memory is given back as the client reads.
     unsent: VecDeque<Vec<u8>>,
     unsent_bytes: usize,
@@ -34,7 +34,7 @@ struct State {
     is_enlarged: bool,
 }
 
-impl State {
+impl Queue {
     /// Returns how much the client took.
     fn offer(&mut self, bytes: &[u8]) -> usize {
         if bytes.len() >= PIECE_BYTES / 2 && !std::mem::replace(&mut self.is_enlarged, true) {
@@ -66,7 +66,7 @@ impl State {
     }
 }
 
-impl Write for State {
+impl Write for Queue {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.offer_unsent();
         let taken = if self.unsent.is_empty() {
@@ -89,7 +89,7 @@ impl Write for State {
 impl Outbox {
     /// What waits here is charged to `backlog`.
     pub fn new(backlog: &Arc<Backlog>) -> Arc<Self> {
-        let state = State {
+        let queue = Queue {
             unsent: VecDeque::new(),
             unsent_bytes: 0,
             charge: backlog.charge(0),
@@ -98,19 +98,19 @@ impl Outbox {
             is_enlarged: false,
         };
         Arc::new(Self {
-            state: state.into(),
+            queue: queue.into(),
             progress: Notify::new(),
         })
     }
 
     pub fn send(self: &Arc<Self>, message: &impl serde::Serialize) -> io::Result<()> {
-        let mut state = self.state.locked();
-        let mut writer = BufWriter::with_capacity(PIECE_BYTES, &mut *state);
+        let mut queue = self.queue.locked();
+        let mut writer = BufWriter::with_capacity(PIECE_BYTES, &mut *queue);
         serde_json::to_writer(&mut writer, message)?;
         writer.write_all(b"\n")?;
         writer.flush()?;
         drop(writer);
-        if !state.unsent.is_empty() && !std::mem::replace(&mut state.is_flushing, true) {
+        if !queue.unsent.is_empty() && !std::mem::replace(&mut queue.is_flushing, true) {
             tokio::spawn(self.clone().flush_unsent());
         }
         self.progress.notify_waiters();
@@ -131,20 +131,20 @@ impl Outbox {
                 ),
                 Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
             }
-            let mut state = self.state.locked();
-            state.offer_unsent();
+            let mut queue = self.queue.locked();
+            queue.offer_unsent();
             self.progress.notify_waiters();
-            if state.unsent.is_empty() {
-                state.is_flushing = false;
+            if queue.unsent.is_empty() {
+                queue.is_flushing = false;
                 return;
             }
         }
     }
 
-    async fn until(&self, holds: impl Fn(&State) -> bool) {
+    async fn until(&self, holds: impl Fn(&Queue) -> bool) {
         loop {
             let progress = self.progress.notified();
-            if holds(&self.state.locked()) {
+            if holds(&self.queue.locked()) {
                 return;
             }
             progress.await;
@@ -152,10 +152,10 @@ impl Outbox {
     }
 
     pub async fn emptied(&self) {
-        self.until(|state| state.unsent.is_empty()).await;
+        self.until(|queue| queue.unsent.is_empty()).await;
     }
 
     pub async fn broken(&self) {
-        self.until(|state| state.is_broken).await;
+        self.until(|queue| queue.is_broken).await;
     }
 }

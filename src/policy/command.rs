@@ -44,7 +44,7 @@ pub(super) enum Reason {
 
 /// The file that a command's first word stands for, and the names that a policy may know it by.
 #[derive(Default)]
-struct Program {
+struct ProgramNames {
     path: Option<PathBuf>,
     real: Option<PathBuf>,
     /// A rule for one of these is surely about this program.
@@ -75,7 +75,7 @@ impl Rules {
         ids
     }
 
-    fn decide(&self, program: &Program, words: &[String]) -> Matches {
+    fn decide(&self, program: &ProgramNames, words: &[String]) -> Matches {
         let decision_of = |id: &RuleId| self.all()[*id].decision;
         let mut all = self.matching_any(&program.sure_names, words);
         let mut granting = all.clone();
@@ -155,7 +155,11 @@ impl Snapshot {
     }
 
     /// The accepted version's matches, made as strict as the unaccepted one's; and the latter's.
-    fn match_rules(&self, program: &Program, words: &[String]) -> (Matches, UnacceptedMatches) {
+    fn match_rules(
+        &self,
+        program: &ProgramNames,
+        words: &[String],
+    ) -> (Matches, UnacceptedMatches) {
         let mut matches = self.accepted.rules.decide(program, words);
         let Some(latest) = &self.unaccepted else {
             return (matches, UnacceptedMatches::default());
@@ -180,7 +184,7 @@ impl Snapshot {
         )
     }
 
-    fn identify(&self, word: &str, words: &[String], directory: &Path) -> Program {
+    fn identify(&self, word: &str, words: &[String], directory: &Path) -> ProgramNames {
         let given_path = word.contains('/').then(|| normalize(&directory.join(word)));
         let name = given_path.as_deref().map_or_else(|| word.into(), file_name);
         let on_path = self.search_path(&name, words);
@@ -211,7 +215,7 @@ impl Snapshot {
 
         // What runs is the file on the PATH, even when it was reached by another way.
         let path = if is_the_one_on_path { on_path } else { path };
-        Program {
+        ProgramNames {
             path,
             real,
             sure_names,
@@ -222,9 +226,9 @@ impl Snapshot {
 
     /// A rule may add to PATH, so the rules for the bare name come before the search.
     fn search_path(&self, name: &str, words: &[String]) -> Option<PathBuf> {
-        let bare = Program {
+        let bare = ProgramNames {
             sure_names: vec![name.into()],
-            ..Program::default()
+            ..ProgramNames::default()
         };
         let (matches, latest) = self.match_rules(&bare, words);
         let context = self.context_for(&RuleIds {
@@ -237,7 +241,7 @@ impl Snapshot {
     /// What stands against a command that the rules let through.
     fn objection(
         &self,
-        program: &Program,
+        program: &ProgramNames,
         words: &[String],
         granting: &[RuleId],
     ) -> Option<Reason> {

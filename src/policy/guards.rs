@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::grammar::{Grammars, without_version};
-use super::matcher::Index;
+use super::matcher::CommandIndex;
 use super::reading::Reading;
 use crate::config::{Table, Words};
 use crate::model::Pattern;
@@ -43,7 +43,7 @@ fn unchecked_patterns<'de, D: serde::Deserializer<'de>>(
 
 struct Guards {
     launchers: Table<String>,
-    index: Index<Guard>,
+    index: CommandIndex<Guard>,
 }
 
 /// Guards always read by the built-in grammars, so that a policy's own tables cannot blunt them.
@@ -59,7 +59,7 @@ static GUARDS: LazyLock<Guards> = LazyLock::new(|| {
         .expect("the tests parse this data");
     Guards {
         launchers: data.launchers,
-        index: Index::new(data.guards, |guard| &guard.command),
+        index: CommandIndex::new(data.guards, |guard| &guard.command),
     }
 });
 

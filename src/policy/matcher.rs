@@ -8,7 +8,7 @@ use crate::model::Pattern;
 
 /// Entries filed under the commands that they name.
 #[derive(Debug)]
-pub struct Index<T> {
+pub struct CommandIndex<T> {
     pub entries: Vec<T>,
     trie: Trie<Vec<usize>>,
 }
@@ -22,7 +22,7 @@ pub struct Lookup<'a> {
 
 const ROOT: usize = Trie::<Vec<usize>>::ROOT;
 
-impl<T> Index<T> {
+impl<T> CommandIndex<T> {
     pub fn new(entries: Vec<T>, command_of: impl Fn(&T) -> &[Words]) -> Self {
         let mut trie = Trie::<Vec<usize>>::default();
         for (id, entry) in entries.iter().enumerate() {

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::grammar::Grammars;
 use super::guards;
-use super::matcher::Index;
+use super::matcher::CommandIndex;
 use super::reading::Reading;
 use crate::config::{Config, Decision, Rule, Words};
 use crate::model::{Pattern, text};
@@ -33,7 +33,7 @@ impl fmt::Display for Offer {
 
 #[derive(Debug)]
 pub struct Rules {
-    index: Index<Rule>,
+    index: CommandIndex<Rule>,
     patterns: Vec<Pattern>,
     own_grammars: Option<Grammars>,
 }
@@ -42,7 +42,7 @@ impl Rules {
     /// Takes the rules out of `config`.
     pub fn take_from(config: &mut Config) -> Self {
         Self {
-            index: Index::new(std::mem::take(&mut config.rules), |rule| &rule.command),
+            index: CommandIndex::new(std::mem::take(&mut config.rules), |rule| &rule.command),
             patterns: std::mem::take(&mut config.commands.patterns),
             own_grammars: (!config.programs.0.is_empty()).then(|| Grammars::new(&config.programs)),
         }

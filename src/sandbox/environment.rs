@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::pool::Lease;
+use crate::git;
+use crate::proxy;
 use crate::sys::fs;
 use crate::workspace::Layout;
-use crate::{git, proxy};
 
 const GIT_CONFIG_GLOBAL: &str = "GIT_CONFIG_GLOBAL";
 

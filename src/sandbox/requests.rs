@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::pool::Lease;
-use super::wire::{Action, CellReply, Request, Run};
+use super::wire::{CellAction, CellReply, Launch, Request};
 use super::{
     CellError, OpenFor, Process, ProcessLimit, Sandbox, SandboxError, SetupError, Stop, environment,
 };
@@ -26,7 +26,7 @@ pub struct Command<'a> {
     pub streams: [Option<BorrowedFd<'a>>; 3],
 }
 
-fn act(directory: &Path, action: Action) -> Request {
+fn act(directory: &Path, action: CellAction) -> Request {
     Request::Act {
         directory: directory.into(),
         action,
@@ -79,7 +79,7 @@ impl Sandbox {
                 .factory
                 .scratch(lease.view.level)
                 .map_err(CellError::from)?;
-            let run = Run {
+            let run = Launch {
                 program: command.program.into(),
                 argv: command.argv.into(),
                 env: environment::for_cell(&command.env, &lease, scratch.as_deref()),
@@ -88,7 +88,7 @@ impl Sandbox {
             };
             exchange(
                 lease,
-                &act(command.directory, Action::Run(run)),
+                &act(command.directory, CellAction::Run(run)),
                 &descriptors,
             )
             .await
@@ -121,7 +121,7 @@ impl Sandbox {
         directory: &Path,
     ) -> Result<(), SandboxError> {
         match self
-            .request(profile, act(directory, Action::Nothing))
+            .request(profile, act(directory, CellAction::Nothing))
             .await?
         {
             (lease, CellReply::Done) => {
@@ -141,7 +141,7 @@ impl Sandbox {
         purpose: OpenFor,
     ) -> Result<File, SandboxError> {
         match self
-            .request(profile, act(base, Action::Open(path.into(), purpose)))
+            .request(profile, act(base, CellAction::Open(path.into(), purpose)))
             .await?
         {
             (lease, CellReply::Done) => take_descriptor(lease).map(File::from),
@@ -164,7 +164,7 @@ impl Sandbox {
     ) -> Result<Vec<String>, SandboxError> {
         let _turn = self.glob_turns.acquire().await;
         let (lease, reply) = self
-            .request(profile, act(directory, Action::Glob(pattern.into())))
+            .request(profile, act(directory, CellAction::Glob(pattern.into())))
             .await?;
         lease.release();
         match reply {

@@ -65,7 +65,7 @@ pub enum Request {
     Act {
         #[serde_as(as = "Raw")]
         directory: PathBuf,
-        action: Action,
+        action: CellAction,
     },
     /// An unconnected TCP socket on the cell's loopback.
     Socket { ipv6: bool },
@@ -76,15 +76,15 @@ pub enum Request {
 /// What a cell does once it has entered the request's directory.
 #[serde_as]
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Action {
+pub enum CellAction {
     Nothing,
-    Run(Run),
+    Run(Launch),
     Open(#[serde_as(as = "Raw")] PathBuf, OpenFor),
     Glob(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Run {
+pub struct Launch {
     pub program: OsString,
     pub argv: Vec<String>,
     pub env: Vec<(OsString, OsString)>,

@@ -289,10 +289,10 @@ impl Expander<'_> {
 
     async fn expand_command(
         &mut self,
-        command: line::Command,
+        command: line::SimpleCommand,
         directory: &Path,
     ) -> Result<Stage, ArgumentError> {
-        let line::Command {
+        let line::SimpleCommand {
             mut stage,
             patterns,
         } = command;

@@ -16,11 +16,11 @@ pub struct Gitlinks {
     pub error: Option<ReadError>,
     /// Whatever they were derived from.
     stamps: Vec<(PathBuf, Option<Stamp>)>,
-    by_git_dir: HashMap<PathBuf, Index>,
+    by_git_dir: HashMap<PathBuf, IndexFile>,
 }
 
 #[derive(Debug)]
-struct Index {
+struct IndexFile {
     stamp: Option<Stamp>,
     gitlinks: Vec<PathBuf>,
 }
@@ -42,7 +42,7 @@ impl Gitlinks {
     fn try_follow(
         &mut self,
         work_trees: Vec<PathBuf>,
-        mut known: HashMap<PathBuf, Index>,
+        mut known: HashMap<PathBuf, IndexFile>,
         is_listed: impl Fn(&Path) -> bool,
     ) -> Result<(), ReadError> {
         let mut pending: Vec<_> = work_trees.into_iter().map(|tree| (tree, false)).collect();
@@ -70,7 +70,7 @@ impl Gitlinks {
             let stamp = Stamp::content(&file);
             let index = match known.remove(&repository.git_dir) {
                 Some(index) if index.stamp == stamp => index,
-                _ => Index {
+                _ => IndexFile {
                     stamp,
                     gitlinks: repository.gitlinks(&tree)?,
                 },

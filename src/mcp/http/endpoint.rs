@@ -15,9 +15,9 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio_util::sync::CancellationToken;
 
-use super::response::{HttpError, Response, charged_to, plain};
+use super::response::{HttpError, HttpResponse, charged_to, plain};
 use super::tokens::{TokenName, Tokens};
-use super::{SENDER_LIMIT, Settings};
+use super::{HttpSettings, SENDER_LIMIT};
 use crate::mcp::MAX_MESSAGE_BYTES;
 use crate::mcp::batch::{self, BatchError};
 use crate::mcp::framing::{self, Frame};
@@ -51,7 +51,7 @@ impl Endpoint {
     pub fn new(
         service: Arc<Service>,
         handler: Handler,
-        settings: Settings,
+        settings: HttpSettings,
         stopped: CancellationToken,
     ) -> Self {
         let own = match settings.address.ip() {
@@ -91,7 +91,7 @@ impl Endpoint {
         }
     }
 
-    pub async fn route(&self, request: Request<Incoming>) -> Result<Response, HttpError> {
+    pub async fn route(&self, request: Request<Incoming>) -> Result<HttpResponse, HttpError> {
         match request.uri().path() {
             "/healthz" => return Ok(plain(StatusCode::OK, "ok\n".into())),
             "/mcp" => {}
@@ -126,7 +126,7 @@ impl Endpoint {
     }
 
     /// Serves each member as a request of its own, and joins their streams of events.
-    async fn serve_batch(&self, head: Parts, body: Bytes) -> Result<Response, HttpError> {
+    async fn serve_batch(&self, head: Parts, body: Bytes) -> Result<HttpResponse, HttpError> {
         let mut streams = Vec::new();
         for member in batch::members(&body)? {
             if let Frame::Invalid(error) = framing::parse_message(member) {
@@ -148,7 +148,7 @@ impl Endpoint {
             return Ok(plain(StatusCode::ACCEPTED, String::new()));
         }
         let events = futures::stream::select_all(streams.into_iter().map(BodyStream::new));
-        let mut response = Response::new(StreamBody::new(events).boxed());
+        let mut response = HttpResponse::new(StreamBody::new(events).boxed());
         response
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
@@ -160,7 +160,7 @@ impl Endpoint {
         head: Parts,
         body: Bytes,
         caller: TokenName,
-    ) -> Result<Response, HttpError> {
+    ) -> Result<HttpResponse, HttpError> {
         let new_session = (head.method == Method::POST)
             .then(|| initialize_version(&body))
             .flatten();

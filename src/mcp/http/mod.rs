@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::endpoint::Endpoint;
-use self::response::Response;
+use self::response::HttpResponse;
 pub use self::tokens::{TokenName, Tokens};
 use super::handler::Handler;
 use crate::model::text::cause;
@@ -32,7 +32,7 @@ const SENDER_LIMIT: Duration = Duration::from_secs(10);
 /// On a signal, calls that are under way get this long to finish.
 const DRAIN: Duration = Duration::from_secs(5);
 
-pub struct Settings {
+pub struct HttpSettings {
     pub address: SocketAddr,
     pub tokens: Tokens,
     /// The names that a proxy serves this under, besides the loopback ones.
@@ -40,7 +40,7 @@ pub struct Settings {
 }
 
 /// Returns on a signal, with every command gone.
-pub async fn serve(service: Arc<Service>, settings: Settings) -> io::Result<()> {
+pub async fn serve(service: Arc<Service>, settings: HttpSettings) -> io::Result<()> {
     let address = settings.address;
     let mut termination = std::pin::pin!(process::termination()?);
     let listener = TcpListener::bind(address).await;
@@ -97,7 +97,12 @@ async fn serve_connection(endpoint: Arc<Endpoint>, stream: TcpStream, closing: C
     let _ =
         rustix::net::sockopt::set_tcp_user_timeout(&stream, 6 * SENDER_LIMIT.as_millis() as u32);
     let answer = hyper::service::service_fn(|request| async {
-        Ok::<_, Infallible>(endpoint.route(request).await.unwrap_or_else(Response::from))
+        Ok::<_, Infallible>(
+            endpoint
+                .route(request)
+                .await
+                .unwrap_or_else(HttpResponse::from),
+        )
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder

@@ -14,7 +14,7 @@ use crate::engine::{Backlog, Charge};
 use crate::mcp::SMALL_REPLY_BYTES;
 use crate::mcp::batch::BatchError;
 
-pub type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+pub type HttpResponse = hyper::Response<BoxBody<Bytes, Infallible>>;
 
 /// Why a request does not reach MCP.
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,7 @@ pub enum HttpError {
     Batch(#[from] BatchError),
 }
 
-impl From<HttpError> for Response {
+impl From<HttpError> for HttpResponse {
     fn from(error: HttpError) -> Self {
         let status = match error {
             HttpError::UnknownPath | HttpError::UnknownSession => StatusCode::NOT_FOUND,
@@ -51,8 +51,8 @@ impl From<HttpError> for Response {
     }
 }
 
-pub fn plain(status: StatusCode, text: String) -> Response {
-    let mut response = Response::new(Full::from(text).boxed());
+pub fn plain(status: StatusCode, text: String) -> HttpResponse {
+    let mut response = HttpResponse::new(Full::from(text).boxed());
     *response.status_mut() = status;
     if status == StatusCode::UNAUTHORIZED {
         response
@@ -74,7 +74,7 @@ impl AsRef<[u8]> for Unread {
     }
 }
 
-pub fn charged_to(backlog: Arc<Backlog>, response: Response) -> Response {
+pub fn charged_to(backlog: Arc<Backlog>, response: HttpResponse) -> HttpResponse {
     let charge = move |bytes: Bytes| match bytes.len() {
         ..=SMALL_REPLY_BYTES => bytes,
         size => Bytes::from_owner(Unread {

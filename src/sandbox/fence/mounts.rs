@@ -16,7 +16,7 @@ use rustix::mount::{
 use super::{file_type, is_out_of_reach, open_exactly};
 use crate::sandbox::SetupError;
 use crate::sandbox::wire::During;
-use crate::sys::linux::{self, Reach};
+use crate::sys::linux::{self, MountDepth};
 use crate::workspace::{Access, Grant, Layout};
 
 /// Where the nursery keeps what cells share. Any folder would do that is never granted.
@@ -98,7 +98,7 @@ pub fn build(layout: &mut Layout) -> Result<(), SetupError> {
     }
     make_stand_ins().during("making the stand-ins for hidden files")?;
     for skeleton in &skeletons {
-        set_attributes(skeleton, READ_ONLY, Reach::OneMount)?;
+        set_attributes(skeleton, READ_ONLY, MountDepth::OneMount)?;
     }
     if crate::sys::user::is_root() {
         hide_closed_folders(layout);
@@ -167,16 +167,16 @@ fn copy_tree(source: &OwnedFd, attributes: MountAttrFlags) -> Result<OwnedFd, Se
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
     let tree = rustix::mount::open_tree(source, "", flags).during("binding a granted path")?;
-    set_attributes(&tree, attributes, Reach::WholeTree)?;
+    set_attributes(&tree, attributes, MountDepth::WholeTree)?;
     Ok(tree)
 }
 
 fn set_attributes(
     mount: &OwnedFd,
     attributes: MountAttrFlags,
-    reach: Reach,
+    depth: MountDepth,
 ) -> Result<(), SetupError> {
-    linux::set_mount_attributes(mount, attributes, reach).during("setting a mount's attributes")
+    linux::set_mount_attributes(mount, attributes, depth).during("setting a mount's attributes")
 }
 
 fn new_file_system(

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use super::{ChildWatch, Event, files};
 use crate::model::paths::{is_under_any, normalize};
 use crate::model::{Level, Resources};
-use crate::sandbox::wire::{Action, CellReply, During, ExitReport, Request, Run, Setup};
+use crate::sandbox::wire::{CellAction, CellReply, During, ExitReport, Launch, Request, Setup};
 use crate::sandbox::{ExitStatus, SetupError, fence};
 use crate::sys::channel::Channel;
 use crate::sys::spawn::{Program, Restrictions, spawn};
@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_millis(200);
 /// Time for a command's helpers to end by themselves, as git's maintenance does after a commit.
 const LINGER: Duration = Duration::from_millis(30);
 
-struct Cell {
+struct CellProcess {
     channel: Channel,
     watch: ChildWatch,
     restrictions: Restrictions,
@@ -53,7 +53,7 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
     let null = report_failure(&channel, null.during("opening /dev/null"))?;
     report_success(&channel, &[])?;
 
-    let mut cell = Cell {
+    let mut cell = CellProcess {
         channel,
         watch,
         restrictions,
@@ -119,7 +119,7 @@ fn set_rlimits(limits: Resources) -> io::Result<()> {
     Ok(())
 }
 
-impl Cell {
+impl CellProcess {
     fn reply(&self, reply: CellReply) -> io::Result<()> {
         self.channel.send(&reply, &[])
     }
@@ -150,12 +150,12 @@ impl Cell {
             return self.reply(refusal);
         }
         match action {
-            Action::Nothing => self.reply(CellReply::Done),
-            Action::Run(run) => self.run(&run, descriptors),
-            Action::Open(path, purpose) => {
+            CellAction::Nothing => self.reply(CellReply::Done),
+            CellAction::Run(run) => self.run(&run, descriptors),
+            CellAction::Open(path, purpose) => {
                 self.hand_over(files::open(&path, purpose).map_err(CellReply::CannotOpen))
             }
-            Action::Glob(pattern) => self.reply(CellReply::Matches(files::glob(&pattern))),
+            CellAction::Glob(pattern) => self.reply(CellReply::Matches(files::glob(&pattern))),
         }
     }
 
@@ -170,7 +170,7 @@ impl Cell {
         }
     }
 
-    fn run(&mut self, run: &Run, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    fn run(&mut self, run: &Launch, descriptors: Vec<OwnedFd>) -> io::Result<()> {
         let deadline = run
             .time_left
             .and_then(|left| Instant::now().checked_add(left));

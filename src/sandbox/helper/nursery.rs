@@ -17,7 +17,7 @@ use crate::sandbox::{SetupError, fence};
 use crate::sys::channel::Channel;
 use crate::sys::process;
 
-struct Nursery {
+struct NurseryProcess {
     /// Whether this process is fit to fork cells.
     prepared: Result<(), SetupError>,
     has_namespaces: bool,
@@ -40,7 +40,7 @@ fn start(has_namespaces: bool) -> io::Result<()> {
     // A signal to the server's process group must not end the one process that can clear up.
     rustix::process::setsid()?;
     std::env::set_current_dir("/")?;
-    let mut nursery = Nursery {
+    let mut nursery = NurseryProcess {
         prepared: fence::prepare_nursery(has_namespaces),
         has_namespaces,
         cells: HashMap::new(),
@@ -59,7 +59,7 @@ fn start(has_namespaces: bool) -> io::Result<()> {
     }
 }
 
-impl Nursery {
+impl NurseryProcess {
     /// Returns `Ok` only in a newly forked cell.
     fn serve(&mut self, channel: &mut Channel, watch: &mut ChildWatch) -> io::Result<OwnedFd> {
         loop {

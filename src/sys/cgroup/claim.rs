@@ -12,7 +12,7 @@ use super::enable_controllers_below;
 const ATTEMPTS: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum ClaimError {
     #[error("systemd has not delegated {0}")]
     NotDelegated(PathBuf),
     #[error("{0} holds other processes")]
@@ -23,7 +23,7 @@ enum Refusal {
 /// its helpers move down.
 pub fn claim(own: &Path) -> io::Result<()> {
     if is_run_by_systemd() && !is_delegated(own) {
-        return Err(io::Error::other(Refusal::NotDelegated(own.into())));
+        return Err(io::Error::other(ClaimError::NotDelegated(own.into())));
     }
     for _ in 0..ATTEMPTS {
         match enable_controllers_below(own) {
@@ -78,7 +78,7 @@ fn ask_systemd(unit: &Path) -> io::Result<Vec<u8>> {
 fn move_down(own: &Path) -> io::Result<()> {
     let members = fs::read_to_string(own.join("cgroup.procs"))?;
     if members.lines().any(is_stranger) {
-        return Err(io::Error::other(Refusal::Shared(own.into())));
+        return Err(io::Error::other(ClaimError::Shared(own.into())));
     }
     let leaf = own.join("server");
     fs::create_dir_all(&leaf)?;

@@ -34,7 +34,7 @@ const MIN_SHARE_SIZE: usize = 128;
 pub struct FolderWatch {
     inotify: Option<OwnedFd>,
     in_use: usize,
-    quota: Quota,
+    allowance: Allowance,
 }
 
 /// Editors need watches too, so all of a user's servers share half of the limit.
@@ -42,13 +42,13 @@ pub struct FolderWatch {
 /// That half is cut into shares. A server holds a share by binding an abstract socket with the
 /// share's name, which the kernel frees however the server ends.
 #[derive(Debug)]
-struct Quota {
+struct Allowance {
     share_size: usize,
     untried: std::ops::Range<usize>,
     held: Vec<UnixDatagram>,
 }
 
-impl Quota {
+impl Allowance {
     fn new() -> Self {
         let read = |file| {
             std::fs::read_to_string(file)
@@ -101,7 +101,7 @@ impl Default for FolderWatch {
         Self {
             inotify,
             in_use: 0,
-            quota: Quota::new(),
+            allowance: Allowance::new(),
         }
     }
 }
@@ -110,7 +110,7 @@ impl FolderWatch {
     /// `None` if this folder cannot be watched, and must be polled.
     pub fn add(&mut self, folder: &Path) -> Option<i32> {
         let inotify = self.inotify.as_ref()?;
-        if self.in_use >= self.quota.size() && !self.quota.grow() {
+        if self.in_use >= self.allowance.size() && !self.allowance.grow() {
             return None;
         }
         if REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder).ok()?.f_type as u32)) {
@@ -126,7 +126,7 @@ impl FolderWatch {
         match added {
             Ok(_) => self.in_use += 1,
             // Other programs hold more than their half, and this one has taken the rest.
-            Err(Errno::NOSPC) => self.quota.halve_for_good(),
+            Err(Errno::NOSPC) => self.allowance.halve_for_good(),
             Err(_) => {}
         }
         added.ok()
@@ -142,7 +142,7 @@ impl FolderWatch {
 
     /// Whether the user has run out of watches. Remove them all, and add what can still be had.
     pub fn holds_too_many(&self) -> bool {
-        self.in_use > self.quota.size()
+        self.in_use > self.allowance.size()
     }
 
     /// Returns false if events were lost.

@@ -81,7 +81,7 @@ pub fn raise_loopback() -> io::Result<()> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum MountDepth {
     OneMount,
     WholeTree,
 }
@@ -90,7 +90,7 @@ pub enum Reach {
 pub fn set_mount_attributes(
     mount: &OwnedFd,
     attributes: MountAttrFlags,
-    reach: Reach,
+    depth: MountDepth,
 ) -> io::Result<()> {
     let request = libc::mount_attr {
         attr_set: attributes.bits().into(),
@@ -98,9 +98,9 @@ pub fn set_mount_attributes(
         propagation: MountPropagationFlags::PRIVATE.bits().into(),
         userns_fd: 0,
     };
-    let flags = match reach {
-        Reach::OneMount => libc::AT_EMPTY_PATH,
-        Reach::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+    let flags = match depth {
+        MountDepth::OneMount => libc::AT_EMPTY_PATH,
+        MountDepth::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
     };
     let size = size_of_val(&request);
     // SAFETY: the path is a C string, and `request` is `size` bytes long. The kernel only reads

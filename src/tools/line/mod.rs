@@ -21,10 +21,10 @@ const BUILT_INS: [&str; 9] = [
     "export", "unset", "set", "source", ".", "alias", "eval", "exec", "exit",
 ];
 
-pub type Pipeline = (When, Vec<Command>);
+pub type Pipeline = (When, Vec<SimpleCommand>);
 
 #[derive(Debug, Default)]
-pub struct Command {
+pub struct SimpleCommand {
     pub stage: Stage,
     /// For each word of the argv, its glob if it is one.
     pub patterns: Vec<Option<String>>,
@@ -70,7 +70,7 @@ pub fn parse(line: &str) -> Result<Vec<Pipeline>, LineError> {
     }
 }
 
-fn pipeline(pipeline: &ast::Pipeline) -> Result<Vec<Command>, LineError> {
+fn pipeline(pipeline: &ast::Pipeline) -> Result<Vec<SimpleCommand>, LineError> {
     let lower = |each: &ast::Command| match each {
         ast::Command::Simple(simple) if !pipeline.bang && pipeline.timed.is_none() => {
             command(simple)
@@ -80,8 +80,8 @@ fn pipeline(pipeline: &ast::Pipeline) -> Result<Vec<Command>, LineError> {
     pipeline.seq.iter().map(lower).collect()
 }
 
-fn command(simple: &ast::SimpleCommand) -> Result<Command, LineError> {
-    let mut command = Command::default();
+fn command(simple: &ast::SimpleCommand) -> Result<SimpleCommand, LineError> {
+    let mut command = SimpleCommand::default();
     let name = simple.word_or_name.clone().map(Item::Word);
     let before = simple.prefix.iter().flat_map(|items| &items.0);
     let after = simple.suffix.iter().flat_map(|items| &items.0);
@@ -116,7 +116,7 @@ fn command(simple: &ast::SimpleCommand) -> Result<Command, LineError> {
     Ok(command)
 }
 
-fn check_program(command: &Command) -> Result<(), LineError> {
+fn check_program(command: &SimpleCommand) -> Result<(), LineError> {
     let argv = &command.stage.argv;
     let name = argv.first().ok_or(LineError::NoProgram)?;
     if ["source", "."].contains(&name.as_str())
@@ -210,7 +210,7 @@ fn would_be_expanded(document: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn only_command(line: &str) -> Command {
+    fn only_command(line: &str) -> SimpleCommand {
         parse(line).unwrap().remove(0).1.remove(0)
     }
 

@@ -15,7 +15,7 @@ const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/dev/pts"];
 
 /// Why a path is granted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Origin {
+enum GrantSource {
     System,
     Implied,
     Written,
@@ -25,7 +25,7 @@ enum Origin {
 struct Wanted<'a> {
     path: &'a Path,
     access: Access,
-    origin: Origin,
+    source: GrantSource,
 }
 
 fn is_to_be_made(path: &Path) -> bool {
@@ -85,35 +85,39 @@ fn wanted<'a>(profile: &'a Profile, inputs: &'a ViewInputs) -> Vec<Wanted<'a>> {
         Access::Read
     };
     let mut wanted = Vec::new();
-    let mut add = |path: &'a Path, access, origin| {
+    let mut add = |path: &'a Path, access, source| {
         wanted.push(Wanted {
             path,
             access,
-            origin,
+            source,
         })
     };
-    add(&profile.workspace, in_workspace, Origin::Written);
+    add(&profile.workspace, in_workspace, GrantSource::Written);
     for folder in system::SYSTEM_FOLDERS {
-        add(folder.as_ref(), Access::Read, Origin::System);
+        add(folder.as_ref(), Access::Read, GrantSource::System);
     }
     for path in &profile.implied_read {
-        add(path, Access::Read, Origin::Implied);
+        add(path, Access::Read, GrantSource::Implied);
     }
     for path in &profile.read {
-        add(path, Access::Read, Origin::Written);
+        add(path, Access::Read, GrantSource::Written);
     }
     for path in &profile.write {
-        add(path, Access::Write, Origin::Written);
+        add(path, Access::Write, GrantSource::Written);
     }
     if let Some(git_dir) = &inputs.masks.scan.outside_git_dir {
-        add(git_dir, in_workspace, Origin::Implied);
+        add(git_dir, in_workspace, GrantSource::Implied);
     }
     if let Some(scratch) = inputs.scratch {
-        add(scratch, Access::Write, Origin::System);
+        add(scratch, Access::Write, GrantSource::System);
     }
     if profile.has_host_network() {
         // Often a link into /run.
-        add("/etc/resolv.conf".as_ref(), Access::Read, Origin::Implied);
+        add(
+            "/etc/resolv.conf".as_ref(),
+            Access::Read,
+            GrantSource::Implied,
+        );
     }
     wanted
 }
@@ -133,7 +137,7 @@ impl View {
                 }
                 Some(trace) => {
                     self.layout.links.extend(trace.links);
-                    let is_optional = wanted.origin != Origin::Written;
+                    let is_optional = wanted.source != GrantSource::Written;
                     grants.push(Grant {
                         path: trace.real,
                         access: wanted.access,
@@ -195,10 +199,11 @@ impl View {
     ) -> Result<Option<Trace>, ViewError> {
         let Wanted {
             path,
-            origin,
+            source,
             access,
         } = *wanted;
-        if origin == Origin::Written || (origin == Origin::Implied && !system::is_system_path(path))
+        if source == GrantSource::Written
+            || (source == GrantSource::Implied && !system::is_system_path(path))
         {
             self.depend_on(path, Stamp::identity);
         }
@@ -214,7 +219,7 @@ impl View {
         }
         let will_exist = trace.exists || (access == Access::Write && is_to_be_made(path));
         match trace.link_leaving(writable) {
-            Some(link) if origin == Origin::Written => Err(ViewError::PlantedLink {
+            Some(link) if source == GrantSource::Written => Err(ViewError::PlantedLink {
                 grant: path.into(),
                 link: link.clone(),
             }),

@@ -6,7 +6,7 @@ use libc::c_long;
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::caller::Caller;
+use super::requester::Requester;
 use crate::sys::fs::path_of_descriptor;
 
 const FCHMODAT2: c_long = 452;
@@ -66,32 +66,32 @@ pub fn calls() -> Vec<c_long> {
 }
 
 /// It never lets the call go on, since nothing else would judge it.
-pub fn change(caller: &Caller) -> io::Result<()> {
+pub fn change(requester: &Requester) -> io::Result<()> {
     let known = CALLS
         .iter()
-        .find(|(number, ..)| *number == caller.call.number);
+        .find(|(number, ..)| *number == requester.call.number);
     let (_, change, naming) = known.ok_or(Errno::NOSYS)?;
-    let arguments = &caller.call.arguments;
+    let arguments = &requester.call.arguments;
     let (file, values) = match *naming {
         Naming::Descriptor => (
-            caller.open(arguments[0], 0, AtFlags::empty())?,
+            requester.open(arguments[0], 0, AtFlags::empty())?,
             &arguments[1..],
         ),
         Naming::At(position) => {
             let flags = position.map_or(0, |position| arguments[position] as u32);
             let flags = AtFlags::from_bits_retain(flags);
             (
-                caller.open(arguments[0], arguments[1], flags)?,
+                requester.open(arguments[0], arguments[1], flags)?,
                 &arguments[2..],
             )
         }
         #[cfg(target_arch = "x86_64")]
         Naming::Path(flags) => (
-            caller.open(libc::AT_FDCWD as u64, arguments[0], flags)?,
+            requester.open(libc::AT_FDCWD as u64, arguments[0], flags)?,
             &arguments[1..],
         ),
     };
-    caller.require_writable(&file)?;
+    requester.require_writable(&file)?;
     let place = path_of_descriptor(&file);
     let id = |raw: u64| Some(raw as u32).filter(|id| *id != u32::MAX);
     match change {
@@ -101,17 +101,17 @@ pub fn change(caller: &Caller) -> io::Result<()> {
         )?),
         Change::Owner => std::os::unix::fs::chown(place, id(values[0]), id(values[1])),
         Change::Times => {
-            let times = read_times(caller, values[0])?;
+            let times = read_times(requester, values[0])?;
             Ok(rustix::fs::utimensat(CWD, place, &times, AtFlags::empty())?)
         }
     }
 }
 
-fn read_times(caller: &Caller, address: u64) -> io::Result<Timestamps> {
+fn read_times(requester: &Requester, address: u64) -> io::Result<Timestamps> {
     let mut numbers = [0, libc::UTIME_NOW, 0, libc::UTIME_NOW];
     if address != 0 {
         let mut bytes = [0; 32];
-        caller.read_memory(address, &mut bytes)?;
+        requester.read_memory(address, &mut bytes)?;
         numbers = std::array::from_fn(|index| i64::from_ne_bytes(bytes.as_chunks().0[index]));
     }
     let time = |at: usize| Timespec {

@@ -5,16 +5,16 @@
 //! nothing can be swapped in between.
 
 mod attributes;
-mod caller;
 mod moves;
+mod requester;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc;
 
 pub use self::attributes::{NOT_BROKERED, calls as attribute_calls};
-use self::caller::Caller;
 pub use self::moves::CALLS as MOVE_CALLS;
+use self::requester::Requester;
 use crate::sys::linux::seccomp::Listener;
 use crate::workspace::{Access, Grant};
 
@@ -50,14 +50,14 @@ impl Broker {
 
 fn answer_calls(listener: &Listener, writable: &[PathBuf]) {
     while let Ok(call) = listener.receive() {
-        let caller = Caller {
+        let requester = Requester {
             listener,
             call: &call,
             writable,
         };
         if !MOVE_CALLS.contains(&call.number) {
-            listener.answer(&call, attributes::change(&caller));
-        } else if let Some(result) = moves::between_folders(&caller) {
+            listener.answer(&call, attributes::change(&requester));
+        } else if let Some(result) = moves::between_folders(&requester) {
             listener.answer(&call, result);
         } else {
             listener.let_through(&call);

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use libc::c_long;
 use rustix::fs::{AtFlags, CWD, OFlags, RenameFlags};
 
-use super::caller::Caller;
+use super::requester::Requester;
 use crate::sys::fs::path_of_descriptor;
 
 pub const CALLS: &[c_long] = &[
@@ -22,19 +22,19 @@ pub const CALLS: &[c_long] = &[
 ];
 
 /// A name in a writable folder.
-struct Entry {
+struct NameInFolder {
     folder: OwnedFd,
     name: OsString,
 }
 
-impl Entry {
-    fn find(caller: &Caller, folder: u64, path_address: u64) -> Option<Self> {
-        let path = caller.read_path(path_address).ok()?;
+impl NameInFolder {
+    fn find(requester: &Requester, folder: u64, path_address: u64) -> Option<Self> {
+        let path = requester.read_path(path_address).ok()?;
         let (above, name) = split_off_name(path.as_os_str())?;
-        let folder = caller
+        let folder = requester
             .open_path(folder, above.as_ref(), OFlags::DIRECTORY)
             .ok()?;
-        caller.require_writable(&folder).ok()?;
+        requester.require_writable(&folder).ok()?;
         Some(Self {
             folder,
             name: name.into(),
@@ -59,16 +59,16 @@ fn split_off_name(path: &OsStr) -> Option<(&OsStr, &OsStr)> {
 }
 
 /// `None` leaves the call to Landlock, which allows it within one folder and refuses the rest.
-pub fn between_folders(caller: &Caller) -> Option<io::Result<()>> {
-    let [a, b, c, d, flags, _] = caller.call.arguments;
-    match caller.call.number {
-        libc::SYS_renameat2 => rename(caller, [a, b, c, d], flags),
-        libc::SYS_renameat => rename(caller, [a, b, c, d], 0),
-        libc::SYS_linkat => link(caller, [a, b, c, d], flags),
+pub fn between_folders(requester: &Requester) -> Option<io::Result<()>> {
+    let [a, b, c, d, flags, _] = requester.call.arguments;
+    match requester.call.number {
+        libc::SYS_renameat2 => rename(requester, [a, b, c, d], flags),
+        libc::SYS_renameat => rename(requester, [a, b, c, d], 0),
+        libc::SYS_linkat => link(requester, [a, b, c, d], flags),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_rename => rename(caller, from_current_folder(a, b), 0),
+        libc::SYS_rename => rename(requester, from_current_folder(a, b), 0),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_link => link(caller, from_current_folder(a, b), 0),
+        libc::SYS_link => link(requester, from_current_folder(a, b), 0),
         _ => None,
     }
 }
@@ -78,10 +78,10 @@ fn from_current_folder(old: u64, new: u64) -> [u64; 4] {
     [libc::AT_FDCWD as u64, old, libc::AT_FDCWD as u64, new]
 }
 
-fn rename(caller: &Caller, arguments: [u64; 4], flags: u64) -> Option<io::Result<()>> {
+fn rename(requester: &Requester, arguments: [u64; 4], flags: u64) -> Option<io::Result<()>> {
     let [old_folder, old_path, new_folder, new_path] = arguments;
-    let old = Entry::find(caller, old_folder, old_path)?;
-    let new = Entry::find(caller, new_folder, new_path)?;
+    let old = NameInFolder::find(requester, old_folder, old_path)?;
+    let new = NameInFolder::find(requester, new_folder, new_path)?;
     if old.shares_folder_with(&new) {
         return None;
     }
@@ -90,15 +90,15 @@ fn rename(caller: &Caller, arguments: [u64; 4], flags: u64) -> Option<io::Result
     Some(renamed.map_err(Into::into))
 }
 
-fn link(caller: &Caller, arguments: [u64; 4], flags: u64) -> Option<io::Result<()>> {
+fn link(requester: &Requester, arguments: [u64; 4], flags: u64) -> Option<io::Result<()>> {
     let [old_folder, old_path, new_folder, new_path] = arguments;
     let follows = AtFlags::from_bits_retain(flags as u32).contains(AtFlags::SYMLINK_FOLLOW);
     let mut last_link = OFlags::empty();
     last_link.set(OFlags::NOFOLLOW, !follows);
-    let old_path = caller.read_path(old_path).ok()?;
-    let file = caller.open_path(old_folder, &old_path, last_link).ok()?;
-    caller.require_writable(&file).ok()?;
-    let new = Entry::find(caller, new_folder, new_path)?;
+    let old_path = requester.read_path(old_path).ok()?;
+    let file = requester.open_path(old_folder, &old_path, last_link).ok()?;
+    requester.require_writable(&file).ok()?;
+    let new = NameInFolder::find(requester, new_folder, new_path)?;
     let old = path_of_descriptor(&file);
     let linked = rustix::fs::linkat(CWD, old, new.folder, new.name, AtFlags::SYMLINK_FOLLOW);
     Some(linked.map_err(Into::into))

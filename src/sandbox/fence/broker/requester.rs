@@ -16,14 +16,14 @@ use crate::sys::fs::path_of_descriptor;
 use crate::sys::linux::seccomp::{Listener, Notification};
 
 /// A process that waits in a system call.
-pub struct Caller<'a> {
+pub struct Requester<'a> {
     pub listener: &'a Listener,
     pub call: &'a Notification,
     pub writable: &'a [PathBuf],
 }
 
-impl Caller<'_> {
-    /// Call it after the last look at the caller, and before acting.
+impl Requester<'_> {
+    /// Call it after the last look at the requester, and before acting.
     pub fn require_writable(&self, file: &OwnedFd) -> io::Result<()> {
         self.listener.confirm(self.call)?;
         let place = std::fs::read_link(path_of_descriptor(file))?;
@@ -54,7 +54,7 @@ impl Caller<'_> {
         Ok(OsStr::from_bytes(text.to_bytes()).into())
     }
 
-    /// The link to one of the caller's descriptors, or to its current folder.
+    /// The link to one of the requester's descriptors, or to its current folder.
     fn link_to(&self, descriptor: u64) -> PathBuf {
         match descriptor as i32 {
             libc::AT_FDCWD => self.in_proc("cwd"),
