@@ -19,6 +19,8 @@ use crate::trust::LivePolicy;
 
 /// Each redirection to a file that holds data takes a thread while its command runs.
 const MAX_BLOCKING_THREADS: usize = 2048;
+/// As much as the main thread has. Large input moves to these threads, and parsers recurse.
+const BLOCKING_STACK_BYTES: usize = 8 << 20;
 
 /// Runs `work` with a service, and leaves no process behind. Audit records that reach no file go
 /// to `stderr`.
@@ -38,6 +40,7 @@ pub fn with_service<T>(
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .thread_stack_size(BLOCKING_STACK_BYTES)
         .build()?;
     let result = runtime.block_on(async {
         let service = Service::new(policy, nursery, AuditLog::new(stderr));

@@ -8,12 +8,14 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 /// More than one message, so that a single stalled connection holds nothing else up.
 const MAX_BYTES: usize = 16 << 20;
 const MAX_LOADING: usize = 4;
+const MAX_SEARCHING: usize = 2;
 
 #[derive(Debug)]
 pub struct Backlog {
     bytes: AtomicUsize,
     shrunk: Notify,
     loading: Arc<Semaphore>,
+    searching: Arc<Semaphore>,
 }
 
 /// Counts some bytes as unread, until it is dropped.
@@ -29,6 +31,7 @@ impl Default for Backlog {
             bytes: AtomicUsize::new(0),
             shrunk: Notify::new(),
             loading: Semaphore::new(MAX_LOADING).into(),
+            searching: Semaphore::new(MAX_SEARCHING).into(),
         }
     }
 }
@@ -50,7 +53,16 @@ impl Backlog {
     /// A turn to load stored output. Keep it until the reply is made, since that is not yet
     /// counted.
     pub async fn turn_to_load(&self) -> Option<OwnedSemaphorePermit> {
-        let turn = self.loading.clone().acquire_owned().await.ok();
+        self.take_turn(&self.loading).await
+    }
+
+    /// The same for a search, which can take so long that others must not wait behind it.
+    pub async fn turn_to_search(&self) -> Option<OwnedSemaphorePermit> {
+        self.take_turn(&self.searching).await
+    }
+
+    async fn take_turn(&self, turns: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
+        let turn = turns.clone().acquire_owned().await.ok();
         self.wait_for_room().await;
         turn
     }

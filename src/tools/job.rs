@@ -144,7 +144,10 @@ impl JobTool<'_> {
 
     async fn read(&self, arguments: Arguments) -> Result<Reply, ArgumentError> {
         let handle = self.find(&arguments).await?;
-        let turn = self.backlog.turn_to_load().await;
+        let turn = match arguments.pattern {
+            Some(_) => self.backlog.turn_to_search().await,
+            None => self.backlog.turn_to_load().await,
+        };
         let (job, output) = handle.load().await?;
         // A search that nobody waits for ends at its next line.
         let abandoned = CancellationToken::new();

@@ -37,23 +37,27 @@ fn assert_pings_are_answered_during(client: &mut Client, tool: &str, arguments: 
     panic!("no ping was answered while the server worked on the call");
 }
 
+const SLOW_PATTERN: &str = "(?:[ab]*a[ab]{90}){20}[^ab]";
+
+/// One line without a period, so that a search can reuse nothing that it has learnt.
+fn write_hard_text(project: &Project, numbers: u32) {
+    let bits: String = (1..numbers)
+        .map(|number| format!("{:b}", number * number))
+        .collect();
+    project.write("text", bits.replace('0', "a").replace('1', "b"));
+}
+
 #[test]
 fn ping_is_answered_during_a_slow_search() {
     let project = Project::allowing("cat").with_shell();
-    // Without a period, so that the search can reuse nothing that it has learnt.
-    let bits = (1..700_u32).map(|number| format!("{:b}", number * number));
-    project.write(
-        "text",
-        bits.collect::<String>().replace('0', "a").replace('1', "b"),
-    );
+    write_hard_text(&project, 700);
     let mut client = project.start();
     let finished = client.background("cat text");
     client.job("wait", &finished).ok();
     let running = client.background("sh -c 'cat text; sleep 600'");
     client.await_output(&running, &project.read("text"));
     for job in [finished, running] {
-        let search =
-            json!({ "action": "read", "id": job, "pattern": "(?:[ab]*a[ab]{90}){20}[^ab]" });
+        let search = json!({ "action": "read", "id": job, "pattern": SLOW_PATTERN });
         let reply = assert_pings_are_answered_during(&mut client, "shell_job", search);
         assert_eq!(reply["stdout"], "");
     }
@@ -96,4 +100,35 @@ fn other_calls_are_answered_while_one_waits_for_the_job_store() {
     assert!(!client.has_response(waiting));
     drop(database);
     client.reply(waiting).job();
+}
+
+#[test]
+fn a_long_line_that_nests_to_the_limit_is_refused_like_a_short_one() {
+    let project = Project::allowing("echo");
+    let mut client = project.start();
+    for (open, close) in [("$(", ")"), ("\"${a:-", "}\"")] {
+        let nested = format!("{}a{}", open.repeat(200), close.repeat(200));
+        let line = format!("echo {nested} {}", "a".repeat(20_000));
+        client.line(&line).rejected(&["needs a shell"]);
+    }
+}
+
+#[test]
+fn slow_searches_do_not_hold_up_stopping_a_job() {
+    let project = Project::new().with_shell();
+    write_hard_text(&project, 20_000);
+    let mut client = project.start();
+    let job = client.background("sh -c 'cat text; echo end >&2; sleep 600'");
+    eventually("all is printed", || {
+        let peek = json!({ "action": "wait", "id": job, "timeout": 0 });
+        client
+            .call("shell_job", peek)
+            .field("stderr")
+            .contains("end")
+    });
+    let search = json!({ "action": "read", "id": job, "pattern": SLOW_PATTERN });
+    let searches = [(); 4].map(|()| client.begin_call("shell_job", search.clone()));
+    assert_eq!(client.job("stop", &job)["outcome"], "cancelled");
+    assert!(!searches.iter().any(|id| client.has_response(*id)));
+    client.kill();
 }
