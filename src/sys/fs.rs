@@ -11,6 +11,7 @@ use crate::model::paths::Trace;
 
 /// The kernel's own bound on links in one lookup.
 const MAX_LINKS: usize = 40;
+const MAX_NAME_BYTES: usize = 255;
 
 /// Creates `folder` and its missing parents, for their owner alone.
 pub fn create_private_dir(folder: &Path) -> io::Result<()> {
@@ -40,6 +41,8 @@ pub fn is_out_of_reach(error: &io::Error, path: &Path) -> bool {
     match error.raw_os_error() {
         Some(libc::EACCES) => nearest_visible(path).is_some_and(is_anothers),
         Some(libc::ELOOP) => true,
+        // A path that is too long as a whole can still be reached step by step.
+        Some(libc::ENAMETOOLONG) => path.iter().any(|part| part.len() > MAX_NAME_BYTES),
         _ => is_absent(error),
     }
 }
@@ -71,8 +74,9 @@ pub fn path_of_descriptor(descriptor: &OwnedFd) -> PathBuf {
 /// Every entry of `folder`, or an error: part of a listing must never pass for the whole.
 /// A folder that is not there is empty.
 pub fn list(folder: &Path) -> io::Result<Vec<DirEntry>> {
-    // Going through `.` needs the right to search the folder as well as to list it.
-    match folder.join(".").read_dir().and_then(Iterator::collect) {
+    // Listing takes no right to search the folder, and going through `.` does.
+    let searchable = folder.join(".").metadata();
+    match searchable.and_then(|_| folder.read_dir()?.collect()) {
         Err(error) if is_absent(&error) => Ok(Vec::new()),
         listing => listing,
     }

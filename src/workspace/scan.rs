@@ -34,7 +34,7 @@ const BULK_NAMES: [&str; 10] = [
 ];
 const GIT_DATA_NAMES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
 /// A mask cannot name a longer path, since a cell puts its own prefix in front.
-const MAX_PATH_BYTES: usize = 3800;
+const MAX_MASK_PATH_BYTES: usize = 3800;
 /// Up to this many changed files are examined on the thread that serves calls.
 const FEW_CHANGES: usize = 32;
 
@@ -155,6 +155,14 @@ impl Scan {
         });
         self.must_start_over |= self.changed_later.contains(&self.spec.workspace);
         self.changed.extend(self.changed_later.drain(..));
+        // No watched folder holds these, so nothing tells when they are opened again.
+        let mut tops = self
+            .spec
+            .outside_git_dir
+            .iter()
+            .chain([&self.spec.workspace]);
+        self.must_start_over |= tops
+            .any(|top| self.found.get(top) == Some(&Finding::Unlistable) && fs::list(top).is_ok());
         self.must_start_over |=
             !is_complete || Stamp::identity(&self.spec.workspace) != self.root_stamp;
         let moved = self
@@ -382,7 +390,7 @@ impl Scan {
         } else {
             kind.is_socket().then_some(Finding::Socket)
         };
-        if path.as_os_str().len() > MAX_PATH_BYTES && (finding.is_some() || kind.is_dir()) {
+        if path.as_os_str().len() > MAX_MASK_PATH_BYTES && (finding.is_some() || kind.is_dir()) {
             self.record(folder.into(), Finding::Unlistable);
             return None;
         }

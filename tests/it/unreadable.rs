@@ -202,3 +202,39 @@ fn an_unreadable_git_config_or_index_stops_the_calls_that_may_write() {
         running.sh("touch made").ok();
     }
 }
+
+#[test]
+fn a_gitlink_whose_name_cannot_exist_stops_nothing() {
+    let project = repository();
+    let name = "a".repeat(300);
+    project.on_host(&format!(
+        "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),{name}"
+    ));
+    project.start().sh("touch made").ok();
+}
+
+#[test]
+fn an_invalid_config_stops_calls_only_where_git_would_use_it() {
+    let invalid = "[include\npath = more\n";
+    let project = repository();
+    project
+        .write("fixture/HEAD", "ref: refs/heads/main\n")
+        .mkdir("fixture/refs");
+    project.write("fixture/config", invalid);
+    project.start().sh("touch made").ok();
+    project.write(".git/config", invalid);
+    assert_only_readers_run(&mut project.start(), ".git/config");
+}
+
+#[test]
+fn a_workspace_that_was_closed_works_once_it_is_opened_again() {
+    let project = Project::ordinary().with_shell();
+    project.write(".env", "SECRET");
+    let mut client = project.start();
+    client.sh("touch made; chmod 600 .").ok();
+    assert_ne!(client.sh("true")["exitCode"], 0);
+    let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(project.path(""), open).unwrap();
+    client.sh("ls made").ok();
+    assert_eq!(client.sh("cat .env").failed()["stdout"], "");
+}

@@ -203,7 +203,10 @@ impl View {
         let controls = scan
             .findings()
             .filter(|(_, finding)| *finding == Finding::GitControl);
-        let controls: Vec<_> = controls.map(|(path, _)| path).collect();
+        let controls: Vec<_> = controls
+            .map(|(path, _)| path)
+            .filter(|path| !is_broken_fixture(path, scan))
+            .collect();
         if controls.is_empty() {
             return Ok(());
         }
@@ -334,6 +337,23 @@ impl View {
             .iter()
             .any(|grant| !grant.is_optional && grant.path.starts_with(path))
     }
+}
+
+/// Whether this is an invalid config in a folder that git never enters by itself. Projects that
+/// test git keep such files.
+fn is_broken_fixture(control: &Path, scan: &Scan) -> bool {
+    let is_in_use = |git_dir: &Path| {
+        git_dir.ends_with(".git")
+            || Some(git_dir) == scan.spec.outside_git_dir.as_deref()
+            || scan.gitlinks.git_dirs.contains(git_dir)
+    };
+    git::is_config(control)
+        && control.parent() != Some(&scan.spec.workspace)
+        && !control.ancestors().any(is_in_use)
+        && matches!(
+            git::settings::read(control),
+            Err(git::ReadError::Invalid(_))
+        )
 }
 
 /// A file with several names is masked under each of them.

@@ -1,6 +1,6 @@
 //! Finds the host's Unix sockets in a view, for kernels whose Landlock cannot close them.
 //!
-//! A socket that a command binds is in the sandbox's own network, so it stays in reach.
+//! A socket that a command binds stays in reach, unless the command has the host's network.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::os::unix::fs::FileTypeExt;
