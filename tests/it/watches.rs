@@ -92,3 +92,16 @@ fn the_share_of_a_killed_server_goes_to_the_next() {
         });
     }
 }
+
+#[test]
+fn a_folder_that_is_renamed_again_and_again_takes_no_more_shares() {
+    let desktop = Desktop::new();
+    desktop.project.on_host("mkdir b; mv ?? b; rmdir ??? ????");
+    let mut server = desktop.start_server();
+    for rename in ["mv b a", "mv a b"].repeat(5) {
+        desktop.project.on_host(rename);
+        server.run("true").ok();
+    }
+    let sockets = std::fs::read_to_string(format!("/proc/{}/net/unix", server.pid())).unwrap();
+    assert_eq!(sockets.matches("@shellfence-watches").count(), 1);
+}

@@ -1,5 +1,6 @@
 //! Folder watches that leave room for the user's other programs.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -33,7 +34,8 @@ const MIN_SHARE_SIZE: usize = 128;
 #[derive(Debug)]
 pub struct FolderWatch {
     inotify: Option<OwnedFd>,
-    in_use: usize,
+    /// A folder that has moved is added again, and keeps its number.
+    in_use: HashSet<i32>,
     allowance: Allowance,
 }
 
@@ -100,7 +102,7 @@ impl Default for FolderWatch {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         Self {
             inotify,
-            in_use: 0,
+            in_use: HashSet::new(),
             allowance: Allowance::new(),
         }
     }
@@ -110,7 +112,7 @@ impl FolderWatch {
     /// `None` if this folder cannot be watched, and must be polled.
     pub fn add(&mut self, folder: &Path) -> Option<i32> {
         let inotify = self.inotify.as_ref()?;
-        if self.in_use >= self.allowance.size() && !self.allowance.grow() {
+        if self.in_use.len() >= self.allowance.size() && !self.allowance.grow() {
             return None;
         }
         if REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder).ok()?.f_type as u32)) {
@@ -124,7 +126,7 @@ impl FolderWatch {
             changes | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW,
         );
         match added {
-            Ok(_) => self.in_use += 1,
+            Ok(watch) => drop(self.in_use.insert(watch)),
             // Other programs hold more than their half, and this one has taken the rest.
             Err(Errno::NOSPC) => self.allowance.halve_for_good(),
             Err(_) => {}
@@ -133,7 +135,7 @@ impl FolderWatch {
     }
 
     pub fn remove(&mut self, watch: i32) {
-        self.in_use -= 1;
+        self.in_use.remove(&watch);
         if let Some(inotify) = &self.inotify {
             // The kernel has already removed the watch of a folder that is gone.
             let _ = inotify::remove_watch(inotify, watch);
@@ -142,7 +144,7 @@ impl FolderWatch {
 
     /// Whether the user has run out of watches. Remove them all, and add what can still be had.
     pub fn holds_too_many(&self) -> bool {
-        self.in_use > self.allowance.size()
+        self.in_use.len() > self.allowance.size()
     }
 
     /// Returns false if events were lost.
