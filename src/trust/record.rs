@@ -3,6 +3,7 @@
 //! The owner's terminal and the client that starts a server need not agree on `XDG_STATE_HOME`.
 //! So a record is kept in the default state folder, and in the named one as well.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
@@ -27,6 +28,30 @@ pub struct TrustRecord {
     /// The text that the owner last accepted, or that was in force when a hold began.
     pub accepted: String,
     pub(super) hold: Option<Hold>,
+}
+
+/// Where else a record has been written, so that a writer without `XDG_STATE_HOME` updates it too.
+#[derive(Default, Serialize, Deserialize)]
+struct Copies {
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    copies: BTreeSet<PathBuf>,
+}
+
+impl Copies {
+    fn listed_in(record: &Path) -> Self {
+        let content = std::fs::read(record).unwrap_or_default();
+        let mut listed: Self = serde_json::from_slice(&content).unwrap_or_default();
+        listed.copies.retain(|copy| copy.is_file());
+        listed
+    }
+}
+
+#[derive(Serialize)]
+struct Stored<'a> {
+    #[serde(flatten)]
+    record: &'a TrustRecord,
+    #[serde(flatten)]
+    copies: &'a Copies,
 }
 
 /// Marks versions of the file that a command may have written.
@@ -176,19 +201,25 @@ impl TrustRecord {
     }
 
     pub fn write(&self) -> io::Result<Reach> {
-        let content = serde_json::to_vec_pretty(self)?;
-        match &Self::locations(&self.path)[..] {
-            [] => Err(io::Error::other("set HOME or XDG_STATE_HOME")),
-            [only] => replace(only, &content).map(|()| Reach::EveryServer),
-            [default, named, ..] => {
-                replace(named, &content)?;
-                match replace(default, &content) {
-                    Ok(()) => Ok(Reach::EveryServer),
-                    // An older copy that stayed there would overrule this one.
-                    Err(error) if default.exists() => Err(error),
-                    Err(_) => Ok(Reach::OnlyWithVariable),
-                }
-            }
+        let mut locations = Self::locations(&self.path).into_iter();
+        let default = locations
+            .next()
+            .ok_or_else(|| io::Error::other("set HOME or XDG_STATE_HOME"))?;
+        let named: BTreeSet<_> = locations.collect();
+        let mut copies = Copies::listed_in(&default);
+        copies.copies.extend(named.iter().cloned());
+        let content = serde_json::to_vec_pretty(&Stored {
+            record: self,
+            copies: &copies,
+        })?;
+        for copy in &copies.copies {
+            replace(copy, &content)?;
+        }
+        match replace(&default, &content) {
+            Ok(()) => Ok(Reach::EveryServer),
+            // An older copy that stayed there would overrule this one.
+            Err(error) if named.is_empty() || default.exists() => Err(error),
+            Err(_) => Ok(Reach::OnlyWithVariable),
         }
     }
 

@@ -106,3 +106,12 @@ fn both_folders_are_hidden_from_commands() {
         crate::fence::assert_fenced(&project, &[&read, &write], || {});
     }
 }
+
+#[test]
+fn a_pin_made_with_the_variable_can_be_lifted_without_it() {
+    let project = Project::new().policy(ACCEPTED);
+    cli(&project, "trust --pin", Some("state"));
+    cli(&project, "trust --revoke", None);
+    project.write("policy.toml", WIDER);
+    start(&project, Some("state")).run("id").ok();
+}
