@@ -37,14 +37,16 @@ fn form(message: &str) -> ElicitRequest {
 }
 
 fn read_form(result: &ElicitResult) -> Approval {
-    let content = result
-        .content
-        .as_ref()
-        .filter(|_| result.action == ElicitationAction::Accept);
+    if result.action != ElicitationAction::Accept {
+        return Approval::Declined;
+    }
+    let content = result.content.as_ref();
     match content.and_then(|content| content.get(FIELD)?.as_str()) {
         Some("once") => Approval::Once,
         Some("session") => Approval::Session,
-        _ => Approval::Declined,
+        Some("no") => Approval::Declined,
+        // No person can submit the form without choosing.
+        _ => Approval::NobodyToAsk,
     }
 }
 
@@ -208,13 +210,12 @@ mod tests {
             answer("decline", json!({ "decision": "once" })),
             Approval::Declined
         );
-        for content in [
-            json!(null),
-            json!({}),
-            json!({ "decision": true }),
-            json!({ "decision": "no" }),
-        ] {
-            assert_eq!(answer("accept", content), Approval::Declined);
+        assert_eq!(
+            answer("accept", json!({ "decision": "no" })),
+            Approval::Declined
+        );
+        for content in [json!(null), json!({}), json!({ "decision": true })] {
+            assert_eq!(answer("accept", content), Approval::NobodyToAsk);
         }
     }
 
