@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::pipes::Feed;
@@ -120,6 +121,12 @@ impl Run<'_> {
         executables: &[Executable],
         first_input: Option<(Feed, OwnedFd)>,
     ) -> Result<Wiring, RunError> {
+        // Opening can make a file, so refusals that need no open come first.
+        for (stage, executable) in step.stages.iter().zip(executables) {
+            for redirect in &stage.redirects {
+                self.check_target(step, &executable.context.profile, redirect)?;
+            }
+        }
         let mut wiring = Wiring::default();
         let (feed, mut upstream) = first_input.unzip();
         wiring.feeds.extend(feed);
@@ -236,6 +243,35 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// The folder that a target must stay below, and its path from there.
+    fn contain(&self, step: &Step, name: &str) -> Result<(PathBuf, PathBuf), RunError> {
+        step.contain(&self.permit.plan().directory, name)
+            .ok_or_else(|| RunError::BadTarget(name.into(), OpenError::LeadsOutside))
+    }
+
+    fn check_target(
+        &self,
+        step: &Step,
+        profile: &Profile,
+        redirect: &Redirect,
+    ) -> Result<(), RunError> {
+        let Some(name) = redirect.path().filter(|name| *name != NULL_DEVICE) else {
+            return Ok(());
+        };
+        self.contain(step, name)?;
+        // The fence sees to this too, but only where there is one.
+        if matches!(redirect, Redirect::Output { .. })
+            && let Some(target) = Stamp::identity(&step.directory.join(name))
+            && profile
+                .protected_paths
+                .iter()
+                .any(|path| Stamp::identity(path) == Some(target))
+        {
+            return Err(RunError::TargetIsPolicy(name.into()));
+        }
+        Ok(())
+    }
+
     /// The stage's own cell opens the file, so its grants and masks apply. What the system refuses
     /// fails the stage alone. What the server refuses ends the call.
     async fn open(
@@ -246,20 +282,8 @@ impl Run<'_> {
         name: &str,
         purpose: OpenFor,
     ) -> Result<Result<File, FailedRedirect>, RunError> {
-        let contained = step.contain(&self.permit.plan().directory, name);
-        let (base, path) =
-            contained.ok_or_else(|| RunError::BadTarget(name.into(), OpenError::LeadsOutside))?;
+        let (base, path) = self.contain(step, name)?;
         let full = step.directory.join(name);
-        // The fence sees to this too, but only where there is one.
-        let identity = Stamp::identity(&full).filter(|_| purpose != OpenFor::Reading);
-        if identity.is_some()
-            && profile
-                .protected_paths
-                .iter()
-                .any(|path| Stamp::identity(path) == identity)
-        {
-            return Err(RunError::TargetIsPolicy(name.into()));
-        }
         match self
             .unless_stopped(self.sandbox.open(profile, &base, &path, purpose))
             .await

@@ -69,7 +69,6 @@ fn targets_stay_under_the_directory_with_or_without_the_sandbox() {
             "up/outside",
             "dangling",
             "fifo",
-            "sub",
             "/dev/zero",
         ] {
             for operator in [">", ">>", "2>", "<"] {
@@ -188,6 +187,8 @@ fn a_target_that_the_system_refuses_fails_its_command_as_in_bash() {
         "touch made 2> absent/out",
         "cat < victim/inside || echo instead",
         "cat < closed || echo instead",
+        "cat < . || echo instead",
+        "echo a > . || echo instead",
         "echo a > closed; echo next",
         "cat < .env || echo instead",
         "echo a > .vscode/tasks.json || echo instead",
@@ -229,6 +230,8 @@ fn rejected_means_that_nothing_ran() {
         "cat < link",
         "echo x > fifo",
         "echo x > policy.toml",
+        "echo x > made 2> policy.toml",
+        "echo x > made 2> ../outside",
         "sort < f > f",
         "cd absent",
     ];

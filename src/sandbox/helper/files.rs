@@ -18,7 +18,7 @@ impl From<io::Error> for OpenError {
     fn from(error: io::Error) -> Self {
         match error.raw_os_error() {
             // ENXIO is for a FIFO without a reader, or a socket.
-            Some(libc::ENXIO | libc::EISDIR) => Self::NotRegular,
+            Some(libc::ENXIO) => Self::NotRegular,
             // The one error that cap-std makes itself.
             None if error.kind() == io::ErrorKind::PermissionDenied => Self::LeadsOutside,
             _ => Self::Os(error.into()),
@@ -39,7 +39,11 @@ pub fn open(path: &Path, purpose: OpenFor) -> Result<OwnedFd, OpenError> {
     options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);
     let file =
         Dir::open_ambient_dir(".", cap_std::ambient_authority())?.open_with(path, &options)?;
-    if !file.metadata()?.is_file() {
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        return Err(io::Error::from(rustix::io::Errno::ISDIR).into());
+    }
+    if !metadata.is_file() {
         return Err(OpenError::NotRegular);
     }
     let flags = if purpose == OpenFor::Appending {
