@@ -116,7 +116,33 @@ impl Source {
                 .and_then(|()| serde_yaml::from_str(&self.text))
                 .map_err(|error| yaml_fault(&error)),
         };
-        parsed.map_err(|(line, message)| self.error_on(line, with_nearest_key(message)))
+        parsed.map_err(|(line, message)| {
+            let odd_space = line.and_then(|number| self.odd_space_on(number));
+            let message = with_nearest_key(message) + &odd_space.unwrap_or_default();
+            self.error_on(line, message)
+        })
+    }
+
+    fn text_of_line(&self, number: usize) -> &str {
+        self.text
+            .lines()
+            .nth(number.saturating_sub(1))
+            .unwrap_or_default()
+    }
+
+    /// Advice on white space that looks like a plain space and is none.
+    fn odd_space_on(&self, number: usize) -> Option<String> {
+        let line = self.text_of_line(number);
+        if self.format == Format::Yaml && line.trim_start_matches(' ').starts_with('\t') {
+            return Some("; the line is indented with a tab, and YAML takes only spaces".into());
+        }
+        let odd = line
+            .chars()
+            .find(|each| each.is_whitespace() && !each.is_ascii())?;
+        let code = u32::from(odd);
+        Some(format!(
+            "; the line holds U+{code:04X}, so type a plain space in its place"
+        ))
     }
 
     fn toml_fault(&self, error: &toml::de::Error) -> (Option<usize>, String) {
@@ -162,12 +188,7 @@ impl Source {
     }
 
     fn error_on(&self, line: Option<usize>, message: String) -> ConfigError {
-        let content = |number: usize| {
-            self.text
-                .lines()
-                .nth(number.saturating_sub(1))
-                .unwrap_or_default()
-        };
+        let content = |number| self.text_of_line(number);
         let line = line.map(|number| (number, text::clip(content(number), 200).into_owned()));
         ConfigError {
             place: self.name.clone(),

@@ -270,3 +270,18 @@ fn a_word_in_the_wrong_case_gets_its_own_spelling_as_the_suggestion() {
         assert_has(ran.stderr, &[&format!("did you mean `{word}`")]);
     }
 }
+
+#[test]
+fn an_error_names_white_space_that_only_looks_plain() {
+    for (file, text, cause) in [
+        ("p.toml", "version =\u{a0}1\n", "U+00A0"),
+        ("p.yaml", "commands:\n\tallow: [ls]\n", "a tab"),
+    ] {
+        let project = Project::new();
+        project.write(file, text);
+        assert_has(
+            project.cli(&format!("check --policy {file}")).stderr,
+            &[cause],
+        );
+    }
+}
