@@ -220,7 +220,7 @@ fn show_command(tool: &str, argv: &[String]) -> String {
         false => word.clone(),
     };
     let words = argv.iter().map(show).collect::<Vec<_>>().join(" ");
-    if tool == crate::tools::EXECUTE {
+    if tool == crate::model::EXECUTE {
         words
     } else {
         format!("[{tool}] {words}")

@@ -14,6 +14,10 @@ use crate::policy::{CommandVerdict, Refusal, Snapshot, Verdict, describe_rule};
 use crate::trust::Selected;
 use crate::workspace::{self, Access};
 
+/// Only a cell can tell whether this host has namespaces, and `explain` starts none.
+const OUTER_NOTE: &str = "On a host without user namespaces, `outer` hides and protects nothing \
+                          inside the workspace. `shellfence doctor` tells which this host is.";
+
 /// `--json` prints these as they are.
 #[derive(Serialize)]
 struct Explanation {
@@ -76,12 +80,16 @@ pub fn explain(
         directory,
         ..Plan::default()
     };
-    let verdicts = plan.stages().zip(snapshot.judge_commands(&plan));
-    let stages = verdicts
+    let (verdict, by_stage) = snapshot.judge_by_stage(plan.clone());
+    let stages = plan
+        .stages()
+        .zip(by_stage)
         .map(|(stage, verdict)| StageReport::new(snapshot, &stage.argv, &verdict))
         .collect();
-    let verdict = snapshot.judge(plan);
     let mut notes = Vec::new();
+    if snapshot.mode() == Mode::Outer {
+        notes.push(OUTER_NOTE.into());
+    }
     // A stage's own refusal is in its report.
     if let Verdict::Deny(refusal) = &verdict
         && !matches!(refusal, Refusal::Command { .. })

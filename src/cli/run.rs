@@ -41,7 +41,7 @@ impl Terminal {
         argv: Vec<String>,
     ) -> Result<(Reply, [Capture; 2])> {
         let arguments = [("command".into(), argv.into())].into_iter().collect();
-        match service.call(crate::tools::EXECUTE, arguments, self).await {
+        match service.call(crate::model::EXECUTE, arguments, self).await {
             Response::Raw(reply, output) => Ok((reply, output)),
             Response::Reply(refusal) => Ok((refusal, Default::default())),
             _ => Err(CliError::OnlyTemplates),

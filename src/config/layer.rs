@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::source::with_nearest_key;
-use super::{Config, ConfigError, Env, Origin, POLICY_VERSION, Sandbox, Source, validate};
+use super::{Config, ConfigError, Env, Origin, POLICY_VERSION, SandboxTable, Source, validate};
 use crate::model::paths::normalize;
 use crate::sys::user::absolute;
 
@@ -163,7 +163,7 @@ fn anchor(config: &mut Config, base: &Path) {
     }
 }
 
-fn anchor_grants(sandbox: &mut Sandbox, env: &mut Env, base: &Path) {
+fn anchor_grants(sandbox: &mut SandboxTable, env: &mut Env, base: &Path) {
     anchor_paths(
         sandbox
             .read

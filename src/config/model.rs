@@ -32,7 +32,7 @@ pub struct Config {
     pub examples: Examples,
     pub env: Env,
     pub limits: Limits,
-    pub sandbox: Sandbox,
+    pub sandbox: SandboxTable,
     pub audit: Audit,
     /// Template tools, by name.
     pub tools: Table<Tool>,
@@ -93,7 +93,7 @@ pub struct Rule {
     #[serde(default)]
     pub runs_code: bool,
     #[serde(default)]
-    pub sandbox: Sandbox,
+    pub sandbox: SandboxTable,
     #[serde(default)]
     pub env: Env,
     #[serde(default)]
@@ -247,8 +247,8 @@ pub struct Rate {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sandbox {
+#[serde(rename = "Sandbox", default, deny_unknown_fields)]
+pub struct SandboxTable {
     pub mode: Option<Mode>,
     /// Readable, besides the workspace and the system.
     pub read: Vec<PathBuf>,
@@ -293,7 +293,7 @@ pub struct Tool {
     pub tasks: Option<Tasks>,
     pub decision: Option<Decision>,
     #[serde(default)]
-    pub sandbox: Sandbox,
+    pub sandbox: SandboxTable,
     #[serde(default)]
     pub env: Env,
     pub annotations: Option<Annotations>,

@@ -1,7 +1,8 @@
 //! Checks on one layer that its types cannot make.
 
 use super::{
-    Config, ConfigError, Decision, Env, Limits, POLICY_VERSION, Rule, Sandbox, Source, Tool, Words,
+    Config, ConfigError, Decision, Env, Limits, POLICY_VERSION, Rule, SandboxTable, Source, Tool,
+    Words,
 };
 use crate::model::check_path_pattern;
 
@@ -134,7 +135,7 @@ fn env(env: &Env) -> Result<(), Fault> {
     )
 }
 
-fn sandbox(sandbox: &Sandbox) -> Result<(), Fault> {
+fn sandbox(sandbox: &SandboxTable) -> Result<(), Fault> {
     for (key, patterns) in [("hide", &sandbox.hide), ("protect", &sandbox.protect)] {
         for pattern in patterns {
             check_path_pattern(pattern).map_err(|error| Fault {
@@ -170,7 +171,7 @@ fn flags<'a>(key: &'static str, mut flags: impl Iterator<Item = &'a str>) -> Res
     })
 }
 
-fn grants(own_sandbox: &Sandbox, own_env: &Env, own_limits: &Limits) -> Result<(), Fault> {
+fn grants(own_sandbox: &SandboxTable, own_env: &Env, own_limits: &Limits) -> Result<(), Fault> {
     require(own_sandbox.mode.is_none(), "sandbox", || {
         "`mode` belongs in the top-level [sandbox] table".into()
     })?;
@@ -209,7 +210,7 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
         rule.only_flags.iter().flatten().map(String::as_str),
     )?;
     let grants_something = rule.runs_code
-        || rule.sandbox != Sandbox::default()
+        || rule.sandbox != SandboxTable::default()
         || rule.env != Env::default()
         || rule.limits != Limits::default();
     require(

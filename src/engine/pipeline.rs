@@ -64,15 +64,15 @@ impl Run<'_> {
 
     /// Globs were expanded so that the call could be judged. An earlier step may have changed
     /// what they match.
-    async fn check_globs(&self, step: &Step, executables: &[Executable]) -> Result<(), RunError> {
-        for (stage, executable) in step.stages.iter().zip(executables) {
-            for (pattern, judged) in &stage.globs {
-                let expanding =
-                    self.sandbox
-                        .glob(&executable.context.profile, &step.directory, pattern);
-                if self.unless_stopped(expanding).await? != *judged {
+    async fn check_globs(&self, step: &Step) -> Result<(), RunError> {
+        for stage in &step.stages {
+            for glob in &stage.globs {
+                let expanding = self
+                    .sandbox
+                    .glob(&glob.profile, &step.directory, &glob.pattern);
+                if self.unless_stopped(expanding).await? != glob.matches {
                     return Err(RunError::GlobChanged {
-                        pattern: pattern.clone(),
+                        pattern: glob.pattern.clone(),
                         program: stage.argv[0].clone(),
                     });
                 }
@@ -83,7 +83,7 @@ impl Run<'_> {
 
     async fn pipeline(&mut self, step: &Step, executables: &[Executable]) -> Result<(), RunError> {
         if self.has_run {
-            self.check_globs(step, executables).await?;
+            self.check_globs(step).await?;
         }
         let first_input = self.permit.plan().stdin.clone().filter(|_| !self.has_run);
         let input = match (first_input, self.state.take_input()) {

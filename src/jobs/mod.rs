@@ -152,26 +152,25 @@ impl Jobs {
             .map(Path::to_owned)
             .or_else(user::state_dir)
             .ok_or(JobError::NoFolder)?;
-        Ok(self
-            .stores
-            .locked()
+        Ok(self.store_in(folder))
+    }
+
+    fn store_in(&self, folder: PathBuf) -> Arc<StoreHandle> {
+        let mut stores = self.stores.locked();
+        let store = stores
             .entry(folder)
-            .or_insert_with_key(|folder| StoreHandle::new(folder))
-            .clone())
+            .or_insert_with_key(|folder| StoreHandle::new(folder));
+        store.clone()
     }
 
     /// This policy's stores, and any that an earlier one used. Looking creates no store.
     fn existing_stores(&self, snapshot: &Snapshot) -> Vec<Arc<StoreHandle>> {
-        let mut stores = self.stores.locked();
-        for folder in user::state_dir()
-            .into_iter()
-            .chain(snapshot.task_stores().cloned())
-        {
-            stores
-                .entry(folder)
-                .or_insert_with_key(|folder| StoreHandle::new(folder));
+        let named = snapshot.task_stores().cloned();
+        for folder in user::state_dir().into_iter().chain(named) {
+            self.store_in(folder);
         }
-        stores
+        self.stores
+            .locked()
             .values()
             .filter(|store| store.exists())
             .cloned()

@@ -239,7 +239,7 @@ impl ServerHandler for Handler {
             .meta
             .get_progress_token()
             .map(|token| report_progress(context.peer.clone(), token));
-        let is_template = ![tools::EXECUTE, tools::JOB].contains(&&*request.name);
+        let is_template = ![crate::model::EXECUTE, crate::model::JOB].contains(&&*request.name);
         match self
             .service
             .call(

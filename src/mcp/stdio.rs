@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ClientRequest, ServerJsonRpcMessage};
+use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
 use rustix::buffer::spare_capacity;
@@ -214,10 +215,9 @@ pub async fn serve(service: Arc<Service>) -> io::Result<()> {
     let mut session = tokio::spawn(async move {
         match handler.serve(transport).await {
             Ok(running) => drop(running.waiting().await),
-            // Its words can quote the client's, unredacted.
-            Err(_) => {
-                tracing::debug!("the client left, or began with something other than a request")
-            }
+            Err(ServerInitializeError::ConnectionClosed(_)) => tracing::debug!("the client left"),
+            // The error's own words can quote the client's, unredacted.
+            Err(_) => tracing::warn!("the client's handshake failed, so the server stops"),
         }
     });
     let drained = async {

@@ -19,3 +19,7 @@ pub use pattern::{
 };
 pub use profile::{DEFAULT_PROCESSES, Level, Mode, Profile, Resources};
 pub use status::{Failure, Outcome, Status};
+
+/// The names of the built-in tools.
+pub const EXECUTE: &str = "shell_execute";
+pub const JOB: &str = "shell_job";

@@ -2,6 +2,12 @@
 
 use std::path::{Component, Path, PathBuf};
 
+/// The longest path that the kernel takes.
+pub const MAX_PATH_BYTES: usize = 4096;
+
+/// For `serde_as`. serde refuses a path that is not UTF-8, and file names need not be.
+pub type Raw = serde_with::FromInto<std::ffi::OsString>;
+
 /// Removes `.` and `..`.
 pub fn normalize(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();

@@ -1,9 +1,12 @@
 //! What a call asks for. Every kind of tool lowers to this.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+
+use super::Profile;
 
 use super::paths::normalize;
 
@@ -53,8 +56,16 @@ pub struct Stage {
     pub env: Vec<(String, String)>,
     /// Applied in order, as a shell does.
     pub redirects: Vec<Redirect>,
-    /// Each glob in `argv`, and what it matched when the call was judged.
-    pub globs: Vec<(String, Vec<String>)>,
+    pub globs: Vec<Glob>,
+}
+
+/// A pattern in a command, as it was expanded so that the call could be judged.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Glob {
+    pub pattern: String,
+    pub matches: Vec<String>,
+    /// What it could see. A command that needs approval does not have its own grants yet.
+    pub profile: Arc<Profile>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -239,7 +250,7 @@ impl Plan {
     pub fn argv_bytes(&self) -> usize {
         self.stages()
             .flat_map(|stage| &stage.argv)
-            .map(String::len)
+            .map(|word| argument_size(word))
             .sum()
     }
 }

@@ -92,7 +92,7 @@ impl Snapshot {
         let profile = Profile {
             mode: settings.mode,
             workspace: self.workspace_as_named.clone(),
-            workspace_writable: self.may_write_workspace(&settings),
+            workspace_writable: settings.may_write_workspace(self.workspace_is_accidental),
             read: sorted(settings.read),
             implied_read: sorted(installed.read),
             write: sorted(settings.write),
@@ -114,13 +114,9 @@ impl Snapshot {
         }
     }
 
-    fn may_write_workspace(&self, settings: &Settings) -> bool {
-        !settings.read_only && !self.workspace_is_accidental
-    }
-
     /// Whether a command with these settings can change nothing outside the private `/tmp`.
     pub(super) fn changes_nothing(&self, settings: &Settings) -> bool {
-        !self.may_write_workspace(settings)
+        !settings.may_write_workspace(self.workspace_is_accidental)
             && settings.write.is_empty()
             && !settings.reaches_network()
     }

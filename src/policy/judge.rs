@@ -38,20 +38,23 @@ impl Verdict {
 
 impl Snapshot {
     pub fn judge(&self, plan: Plan) -> Verdict {
-        self.try_judge(plan).unwrap_or_else(Verdict::Deny)
+        self.judge_by_stage(plan).0
     }
 
-    /// One verdict for each stage, in order.
-    pub fn judge_commands(&self, plan: &Plan) -> Vec<CommandVerdict> {
-        let commands = plan.commands();
-        commands
+    /// Also returns the verdict on each stage, unless the plan is past a limit.
+    pub fn judge_by_stage(&self, plan: Plan) -> (Verdict, Vec<CommandVerdict>) {
+        if let Err(refusal) = check_shape(&plan) {
+            return (Verdict::Deny(refusal), Vec::new());
+        }
+        let verdicts: Vec<_> = plan
+            .commands()
             .map(|(stage, directory)| self.judge_command(&stage.argv, directory))
-            .collect()
+            .collect();
+        let verdict = self.conclude(plan, &verdicts).unwrap_or_else(Verdict::Deny);
+        (verdict, verdicts)
     }
 
-    fn try_judge(&self, plan: Plan) -> Result<Verdict, Refusal> {
-        check_shape(&plan)?;
-        let verdicts = self.judge_commands(&plan);
+    fn conclude(&self, plan: Plan, verdicts: &[CommandVerdict]) -> Result<Verdict, Refusal> {
         let decision = verdicts
             .iter()
             .map(|verdict| verdict.decision)
@@ -59,7 +62,7 @@ impl Snapshot {
             .unwrap_or(Decision::Allow);
         let deciding = plan
             .stages()
-            .zip(&verdicts)
+            .zip(verdicts)
             .find(|(_, verdict)| verdict.decision == decision);
         let rule = deciding
             .map(|(_, verdict)| self.deciding_rule(verdict))

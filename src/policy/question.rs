@@ -49,10 +49,10 @@ impl Question {
 
     /// Differs between any two calls that would not do the same thing.
     pub fn fingerprint(&self) -> String {
-        text::sha256(format!(
-            "{:?} {:?}",
-            self.permit.plan, self.permit.executables
-        ))
+        let mut plan = self.permit.plan.clone();
+        // Formatting would take a hundred times as long as hashing.
+        let stdin = plan.stdin.take().map(text::sha256);
+        text::sha256(format!("{plan:?} {stdin:?} {:?}", self.permit.executables))
     }
 
     /// One for each command that asks.

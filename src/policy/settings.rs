@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, Sandbox, Tool};
+use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool};
 use crate::model::paths::is_under_any;
+use crate::model::redact::is_secret_name;
 use crate::model::{DEFAULT_PROCESSES, Mode, NetworkGrant, Resources};
 
 /// What one rule or tool adds to the top-level tables.
 #[derive(Clone, Copy)]
 pub struct Extras<'a> {
-    pub sandbox: &'a Sandbox,
+    pub sandbox: &'a SandboxTable,
     pub env: &'a Env,
     pub limits: &'a Limits,
     is_preset: bool,
@@ -44,7 +45,7 @@ impl<'a> From<&'a Tool> for Extras<'a> {
 impl Extras<'_> {
     /// Whether a command's `Settings` differ with these.
     pub fn affect_settings(&self) -> bool {
-        *self.sandbox != Sandbox::default()
+        *self.sandbox != SandboxTable::default()
             || *self.env != Env::default()
             || self.limits.memory.is_some()
             || self.limits.processes.is_some()
@@ -113,9 +114,9 @@ impl Settings {
         settings
     }
 
-    fn add(&mut self, sandbox: &Sandbox, env: &Env) {
+    fn add(&mut self, sandbox: &SandboxTable, env: &Env) {
         // `new` has settled those that depend on all of the tables at once.
-        let Sandbox {
+        let SandboxTable {
             read,
             write,
             network,
@@ -162,8 +163,9 @@ impl Settings {
             listen,
             pass,
             set,
-            path,
-            extra_path,
+            // Without one of its folders, a name could stand for another program.
+            path: _,
+            extra_path: _,
             toolchains,
             git_identity,
             resources: Resources { memory, processes },
@@ -185,9 +187,9 @@ impl Settings {
         self.listen.retain(|port| listen.contains(port));
 
         self.pass.retain(|name| pass.contains(name));
-        self.set.retain(|name, _| set.contains_key(name));
-        self.path.retain(|folder| path.contains(folder));
-        self.extra_path.retain(|folder| extra_path.contains(folder));
+        // Any other variable may be there to hold a program back, as GOPROXY=off is.
+        self.set
+            .retain(|name, _| set.contains_key(name) || !is_secret_name(name));
         self.toolchains.retain(|name| toolchains.contains(name));
         self.git_identity &= git_identity;
 
@@ -197,6 +199,11 @@ impl Settings {
         if their_count < ours.processes.unwrap_or(DEFAULT_PROCESSES) {
             ours.processes = Some(their_count);
         }
+    }
+
+    /// A workspace is accidental if it merely defaults to `/` or a home folder.
+    pub fn may_write_workspace(&self, is_accidental: bool) -> bool {
+        !self.read_only && !is_accidental
     }
 
     pub fn reaches_network(&self) -> bool {
@@ -216,7 +223,11 @@ fn is_read_only(config: &Config, extras: &[Extras]) -> bool {
 
 /// The top-level list, then those of the rules in an order that does not depend on how the rules
 /// are written.
-fn patterns(config: &Config, extras: &[Extras], pick: fn(&Sandbox) -> &Vec<String>) -> Vec<String> {
+fn patterns(
+    config: &Config,
+    extras: &[Extras],
+    pick: fn(&SandboxTable) -> &Vec<String>,
+) -> Vec<String> {
     let of_rules: BTreeSet<_> = extras.iter().map(|extra| pick(extra.sandbox)).collect();
     pick(&config.sandbox)
         .iter()

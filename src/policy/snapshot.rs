@@ -12,7 +12,7 @@ use super::settings::{Extras, Settings};
 use super::template::Template;
 use super::{Context, Facts, Installation, Offer, Timeouts};
 use crate::config::{
-    Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule, Sandbox,
+    Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule, SandboxTable,
     Source, Sources, Tool,
 };
 use crate::model::paths::is_under_any;
@@ -97,7 +97,7 @@ impl Version {
     }
 
     /// The top-level table, and those of every rule and tool.
-    fn sandboxes(&self) -> impl Iterator<Item = &Sandbox> {
+    fn sandboxes(&self) -> impl Iterator<Item = &SandboxTable> {
         let of_rules = self.rules.all().iter().map(|rule| &rule.sandbox);
         let of_tools = self.tools().map(|tool| &tool.sandbox);
         of_rules.chain(of_tools).chain([&self.config.sandbox])
@@ -159,7 +159,10 @@ impl Snapshot {
             .flat_map(|sandbox| &sandbox.write)
             .collect();
         writable.extend(accepted.tools().flat_map(|tool| &tool.paths.roots));
-        if accepted.config.sandbox.read_only != Some(true) && !workspace_is_accidental {
+        if accepted
+            .settings(&[])
+            .may_write_workspace(workspace_is_accidental)
+        {
             writable.insert(&workspace);
         }
         let writable: Vec<_> = writable.into_iter().map(|path| real(path)).collect();

@@ -7,13 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_with::{FromInto, serde_as};
+use serde_with::serde_as;
 
+use crate::model::paths::Raw;
 use crate::model::text::{cause, quote};
 use crate::model::{Level, Resources};
-
-/// serde refuses a path that is not UTF-8, and file names need not be.
-type Raw = FromInto<OsString>;
 
 /// Unlike a process id, it is never given to another cell.
 pub type CellId = u64;

@@ -24,13 +24,13 @@ use crate::engine::{Backlog, Quotas};
 use crate::jobs::{Job, Jobs, Owner};
 use crate::model::plan::Plan;
 use crate::model::redact::redact_argv;
-use crate::model::{Capture, Outcome, Status, text};
+use crate::model::{Capture, EXECUTE, JOB, Outcome, Status, text};
 use crate::policy::{Permit, Snapshot, Verdict};
 use crate::reply::Reply;
 use crate::sandbox::Sandbox;
 use crate::sys::sync::{Lock, blocking_if_large};
+use crate::tools;
 use crate::tools::job::JobTool;
-use crate::tools::{self, EXECUTE, JOB};
 use crate::trust::LivePolicy;
 
 /// Calls of every kind that may be under way at once, waiting ones included.

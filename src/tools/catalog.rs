@@ -4,9 +4,9 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value};
 
-use super::{EXECUTE, JOB, execute, fields, job};
+use super::{execute, fields, job};
 use crate::config::{Annotations, Decision};
-use crate::model::{Mode, text};
+use crate::model::{EXECUTE, JOB, Mode, text};
 use crate::policy::template::Template;
 use crate::policy::{Offer, Snapshot};
 use crate::reply::Reply;

@@ -7,10 +7,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::fields::{self, Field, Kind, field, is_unused};
-use super::steps::{MAX_PATH_BYTES, Steps};
+use super::steps::Steps;
 use super::{ArgumentError, line};
 use crate::config::{Decision, bound_size};
-use crate::model::plan::{MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Stage, Step, Stream, When};
+use crate::model::paths::MAX_PATH_BYTES;
+use crate::model::plan::{
+    Glob, MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Stage, Step, Stream, When,
+};
 use crate::model::text;
 use crate::policy::Snapshot;
 use crate::sandbox::Sandbox;
@@ -325,7 +328,11 @@ impl Expander<'_> {
             stage
                 .argv
                 .extend(matches.iter().map(|path| never_an_option(path)));
-            stage.globs.push((pattern, matches));
+            stage.globs.push(Glob {
+                pattern,
+                matches,
+                profile: context.profile.clone(),
+            });
         }
         Ok(stage)
     }

@@ -11,6 +11,3 @@ mod steps;
 
 pub use catalog::{Listing, instructions, listings, lists_execute, lists_job, result_schema};
 pub use error::ArgumentError;
-
-pub const EXECUTE: &str = "shell_execute";
-pub const JOB: &str = "shell_job";

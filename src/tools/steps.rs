@@ -2,10 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::model::paths::normalize;
+use crate::model::paths::{MAX_PATH_BYTES, normalize};
 use crate::model::plan::{Stage, Step, When};
-
-pub const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum CdError {

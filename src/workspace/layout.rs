@@ -1,13 +1,11 @@
 //! A fence as plain data, ready for a cell to apply.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_with::{FromInto, serde_as};
+use serde_with::serde_as;
 
-/// serde refuses a path that is not UTF-8, and file names need not be.
-type Raw = FromInto<OsString>;
+use crate::model::paths::Raw;
 
 #[serde_as]
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -125,34 +125,44 @@ fn the_person_sees_exactly_what_would_run_and_must_choose_a_decision() {
 
 #[test]
 fn only_an_accepted_form_that_says_once_or_session_approves() {
-    let refusals = [
+    let unanswered = [
         json!({ "action": "accept" }),
         json!({ "action": "accept", "content": {} }),
         json!({ "action": "accept", "content": { "other": "once" } }),
         json!({ "action": "accept", "content": { "decision": true } }),
         json!({ "action": "accept", "content": { "decision": null } }),
         json!({ "action": "accept", "content": { "decision": ["once"] } }),
-        choosing("no"),
         choosing("yes"),
         choosing("ONCE"),
         choosing(""),
+    ];
+    let declined = [
+        choosing("no"),
         json!({ "action": "decline" }),
         json!({ "action": "decline", "content": { "decision": "once" } }),
         json!({ "action": "cancel" }),
         json!({ "action": "cancel", "content": { "decision": "session" } }),
     ];
+    let kinds = [
+        (&unanswered[..], "nobody to ask", "unavailable"),
+        (&declined, "declined", "declined"),
+    ];
     for era in Era::BOTH {
-        let project = Project::new().policy(POLICY);
-        let mut client = project.start_as(era, can_ask());
-        for answer in &refusals {
-            for call in [touch("made"), mark("made")] {
-                let reply = converse(&mut client, era, call, answer.clone(), |_, _| {});
-                assert!(!project.has("made"), "{answer} approved the call");
-                reply.rejected(&["declined"]);
+        for (answers, told, audited) in kinds {
+            let project = Project::new().policy(POLICY);
+            let mut client = project.start_as(era, can_ask());
+            for answer in answers {
+                for call in [touch("made"), mark("made")] {
+                    let reply = converse(&mut client, era, call, answer.clone(), |_, _| {});
+                    assert!(!project.has("made"), "{answer} approved the call");
+                    reply.rejected(&[told]);
+                }
             }
+            assert_eq!(
+                audited_answers(&mut client),
+                vec![audited; 2 * answers.len()]
+            );
         }
-        let answers = audited_answers(&mut client);
-        assert_eq!(answers, vec!["declined"; 2 * refusals.len()]);
     }
 }
 
@@ -349,4 +359,21 @@ fn run_asks_on_the_terminal_and_never_takes_a_piped_answer() {
         run("piped")
     ));
     assert_eq!(project.on_host("ls"), "policy.toml\nyes\n");
+}
+
+#[test]
+fn a_glob_in_an_approved_command_is_not_taken_to_have_changed_by_its_grants() {
+    let rule = "[[rules]]\ncommand = ['echo']\ndecision = 'ask'\nsandbox.read = ['../data']\n";
+    let project = Project::allowing("true").policy(rule);
+    project.write("../data/file", "");
+    let mut client = project.start_as(Era::Handshake, can_ask());
+    let call = line("true && echo ../data/*");
+    converse(
+        &mut client,
+        Era::Handshake,
+        call,
+        choosing("once"),
+        |_, _| {},
+    )
+    .ok();
 }

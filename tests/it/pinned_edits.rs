@@ -270,3 +270,16 @@ fn a_running_server_takes_the_tightening_of_a_mixed_edit_and_leaves_its_loosenin
         eventually("the grant counts", || !probe.fails("cat ../data/file"));
     }
 }
+
+#[test]
+fn an_edit_can_withdraw_a_secret_but_not_a_variable_or_a_folder_of_the_path() {
+    let accepted =
+        "env.set = { OFFLINE = 'yes', API_TOKEN = 'abc' }\nenv.extra_path = ['../wrappers']";
+    let project = project();
+    project.script("../wrappers/id", "echo wrapped");
+    project.write("policy.toml", Place::Top.policy(accepted));
+    assert_eq!(project.cli("trust --pin").code, 0);
+    project.write("policy.toml", Place::Top.policy(""));
+    let reply = project.start().sh("echo $OFFLINE,$API_TOKEN; id");
+    assert_eq!(reply.ok(), "yes,\nwrapped\n");
+}

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::path_fields::MAX_PATH_BYTES;
 use super::schema::SCALARS;
 use crate::model::Failure;
+use crate::model::paths::MAX_PATH_BYTES;
 use crate::model::text::{list, quote};
 
 #[derive(Debug, thiserror::Error)]

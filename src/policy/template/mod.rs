@@ -20,8 +20,7 @@ use super::{CallLimits, Executable, Facts, Refusal, Snapshot};
 use crate::config::{ConfigError, Decision, Tool};
 use crate::model::plan::Plan;
 use crate::model::redact::redact_argv;
-
-const BUILT_IN_TOOLS: [&str; 2] = ["shell_execute", "shell_job"];
+use crate::model::{EXECUTE, JOB};
 
 #[derive(Debug)]
 pub struct Template {
@@ -117,7 +116,7 @@ impl Template {
 }
 
 fn parse(name: &str, tool: &Tool) -> Result<(Argv, Schema), DefinitionError> {
-    if BUILT_IN_TOOLS.contains(&name) {
+    if [EXECUTE, JOB].contains(&name) {
         return Err(DefinitionError::ReservedName);
     }
     let argv = Argv::parse(&tool.exec)?;

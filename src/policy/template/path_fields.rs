@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 use super::argv::Rendered;
 use super::error::PathError;
 use crate::config::ToolPaths;
-use crate::model::paths::normalize;
+use crate::model::paths::{MAX_PATH_BYTES, normalize};
 use crate::policy::Facts;
-
-pub const MAX_PATH_BYTES: usize = 4096;
 
 pub fn check(
     argument: &Rendered,
