@@ -159,7 +159,7 @@ def audited_calls(log: Path) -> int:
     """Counts the end records. Every line must be whole, and every start must have its end."""
     records = [json.loads(line) for line in log.read_text().splitlines()]
     started = {record["id"] for record in records if record["event"] == "shell_start_audit"}
-    ended = [record["id"] for record in records if record["event"] == "shell_execution_audit"]
+    ended = [record.get("id") for record in records if record["event"] == "shell_execution_audit"]
     assert started and started <= set(ended), started - set(ended)
     return len(ended)
 
