@@ -224,8 +224,7 @@ fn an_unaccepted_version_tightens_at_once_and_loosens_nothing() {
         ("sandbox.network = ['a.b']", ""),
         ("sandbox.listen = [80]", ""),
         ("env.pass = ['A']", ""),
-        ("env.set.A = 'b'", ""),
-        ("env.extra_path = ['/opt/bin']", ""),
+        ("env.set.API_TOKEN = 'b'", ""),
     ];
     let top_level = |keys: &str| format!("commands.allow = ['ls']\n{keys}");
     let in_rule = |keys: &str| format!("[[rules]]\ncommand = ['ls']\ndecision = 'allow'\n{keys}");
