@@ -5,6 +5,7 @@
 //! interface.
 
 pub mod audit;
+pub mod changes;
 pub mod cli;
 pub mod config;
 pub mod engine;

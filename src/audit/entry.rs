@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{AUDIT_VERSION, CallRecord, ResultType, StartRecord, now};
 use crate::model::plan::{Plan, Redirect};
 use crate::model::redact::{redact_argv, redact_text};
-use crate::model::{Level, Outcome, Status, text};
+use crate::model::{Changes, Level, Outcome, Status, text};
 use crate::policy::{Permit, Refusal};
 
 const MAX_NAME_BYTES: usize = 128;
@@ -16,6 +16,18 @@ pub struct Entry {
     pub record: CallRecord,
     /// When the request arrived.
     pub received: Instant,
+}
+
+/// A client chose the names, as it chose the arguments.
+fn redact_changes(mut changes: Changes) -> Changes {
+    for paths in [
+        &mut changes.created,
+        &mut changes.modified,
+        &mut changes.deleted,
+    ] {
+        *paths = redact_argv(paths);
+    }
+    changes
 }
 
 impl Entry {
@@ -105,7 +117,12 @@ impl Entry {
             stderr_bytes,
             sandbox,
             error: status.summary.clone(),
-            notes: status.incidents.clone(),
+            notes: status
+                .incidents
+                .iter()
+                .map(|note| redact_text(note).into())
+                .collect(),
+            changes: status.changes.clone().map(redact_changes),
             ..self.record
         }
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Level;
+use crate::model::{Changes, Level};
 
 pub const AUDIT_VERSION: u32 = 1;
 
@@ -123,9 +123,12 @@ pub struct CallRecord {
     pub refused: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// What happened at the fence: limits reached, connections refused, protected names that appeared.
+    /// What happened at the fence: limits reached, and connections or changes that were refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What the call changed in the workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
 }
 
 /// A connection that the proxy refused.

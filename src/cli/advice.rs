@@ -39,7 +39,11 @@ fn is_in_container_with_seccomp() -> bool {
 }
 
 /// For a host without user namespaces. `level` is the fence that it has instead.
-pub fn on_namespaces(level: Option<Level>, out: &mut impl Write) -> io::Result<()> {
+pub fn on_namespaces(
+    level: Option<Level>,
+    is_supervised: bool,
+    out: &mut impl Write,
+) -> io::Result<()> {
     if !cfg!(target_os = "linux") {
         return writeln!(
             out,
@@ -57,7 +61,7 @@ pub fn on_namespaces(level: Option<Level>, out: &mut impl Write) -> io::Result<(
         writeln!(out, "\nTo get the full sandbox:\n\n{}", fixes.join("\n\n"))?;
     }
     match level {
-        Some(Level::Landlock) => writeln!(
+        Some(Level::Landlock) if !is_supervised => writeln!(
             out,
             "\nOr set MCP_SHELL_SANDBOX=outer. Builds and commits then work here, but nothing \
              inside the workspace is\nhidden or protected."

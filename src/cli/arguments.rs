@@ -91,6 +91,18 @@ pub enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         argv: Vec<String>,
     },
+    /// List what calls have changed in the workspace
+    Changes,
+    /// Show what one call changed
+    Diff {
+        /// From `changes`, or from the call's result [default: the latest]
+        id: Option<String>,
+    },
+    /// Take back what one call changed. If a file has changed since, it does nothing
+    Undo {
+        /// From `changes`, or from the call's result [default: the latest]
+        id: Option<String>,
+    },
     /// Accept the policy file in this folder
     Trust {
         /// Accept only its present content. Each edit then waits for another `trust`

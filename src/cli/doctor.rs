@@ -11,7 +11,7 @@ use super::{Result, advice, serve};
 use crate::config::{ConfigError, Layer, Sources};
 use crate::model::{Level, Mode, text};
 use crate::reply::Reply;
-use crate::sandbox::landlock_abi;
+use crate::sandbox::{NoSupervisor, landlock_abi};
 use crate::service::Service;
 use crate::sys::fs::Stamp;
 use crate::trust::inspect;
@@ -79,7 +79,8 @@ struct SelfTest<'a> {
 }
 
 pub fn doctor(sources: &Sources, out: &mut impl Write) -> Result {
-    let mode = inspect(sources)?.snapshot.mode();
+    let own = inspect(sources)?.snapshot.base_context().profile.clone();
+    let mode = own.mode;
     let scratch = tempfile::tempdir()?;
     let workspace = make_workspace(scratch.path())?;
     let tested_mode = if mode == Mode::Off {
@@ -87,7 +88,7 @@ pub fn doctor(sources: &Sources, out: &mut impl Write) -> Result {
     } else {
         mode
     };
-    let sources = || test_policy(&workspace, tested_mode);
+    let sources = || test_policy(&workspace, tested_mode, own.wants_supervisor);
     let holds = serve::with_service(sources, None, async |service| {
         examine(&service, &workspace, out).await
     })?;
@@ -115,11 +116,18 @@ fn make_workspace(scratch: &Path) -> io::Result<PathBuf> {
     Ok(workspace)
 }
 
-fn test_policy(workspace: &Path, mode: Mode) -> std::result::Result<Sources, ConfigError> {
+fn test_policy(
+    workspace: &Path,
+    mode: Mode,
+    wants_supervisor: bool,
+) -> std::result::Result<Sources, ConfigError> {
     let set = |key, value: toml::Value| Layer::setting("doctor", key, value, workspace);
     let layers = vec![
         set("commands.allow", Vec::from(PROGRAMS).into())?,
         set("sandbox.mode", text::name_of(&mode).into())?,
+        set("sandbox.supervisor", wants_supervisor.into())?,
+        // The self-test leaves nothing in the user's undo store.
+        set("undo.size", 0.into())?,
         // Only a limit makes the server look for a cgroup.
         set("limits.memory", "1GiB".into())?,
     ];
@@ -138,7 +146,9 @@ async fn examine(service: &Arc<Service>, workspace: &Path, out: &mut impl Write)
         (!first.is_error).into(),
     ));
     // The level is known only once a command has been tried.
-    let level = service.sandbox.level(service.policy.current().mode());
+    let level = service
+        .sandbox
+        .level(&service.policy.current().base_context().profile);
     if let Some(level) = level.filter(|_| !first.is_error) {
         test.try_real_work(level).await?;
         test.try_the_fence(level).await?;
@@ -158,7 +168,7 @@ async fn examine(service: &Arc<Service>, workspace: &Path, out: &mut impl Write)
         writeln!(out, "  {why}")?;
     }
     if service.sandbox.namespace_fault().is_some() {
-        advice::on_namespaces(level, out)?;
+        advice::on_namespaces(level, supervisor_fault(service).is_none(), out)?;
     }
     if level.is_some() && !service.sandbox.uses_cgroups() {
         advice::on_cgroups(out)?;
@@ -169,10 +179,20 @@ async fn examine(service: &Arc<Service>, workspace: &Path, out: &mut impl Write)
         .all(|(_, finding)| *finding != CheckResult::Failed))
 }
 
+fn supervisor_fault(service: &Service) -> Option<NoSupervisor> {
+    service
+        .sandbox
+        .supervisor_fault(&service.policy.current().base_context().profile)
+}
+
 fn print_host(service: &Service, level: Option<Level>, out: &mut impl Write) -> io::Result<()> {
+    let fault = supervisor_fault(service);
     let sandbox = match level {
         Some(Level::Namespaces) => {
             "full: namespaces, a mount view and seccomp, with Landlock where there is one"
+        }
+        Some(Level::Landlock) if fault.is_none() => {
+            "Landlock, seccomp and a supervisor: no network grants"
         }
         Some(Level::Landlock) => {
             "Landlock and seccomp alone: no network grants, and no new files beside hidden or \
@@ -199,6 +219,13 @@ fn print_host(service: &Service, level: Option<Level>, out: &mut impl Write) -> 
     writeln!(out, "Sandbox          {sandbox}")?;
     writeln!(out, "User namespaces  {namespaces}")?;
     writeln!(out, "Landlock         {landlock}")?;
+    match fault {
+        None => writeln!(out, "Supervisor       yes: undo, and protection by name")?,
+        Some(fault) => writeln!(
+            out,
+            "Supervisor       no, since {fault}: no undo, and only files that exist are protected"
+        )?,
+    }
     writeln!(out, "Limits           {limits}")
 }
 
@@ -228,7 +255,9 @@ impl SelfTest<'_> {
             self.findings.push((claim, works.into()));
         }
         let finding = match self.run(&["cp", "src/file", "new"]).await?.is_error {
-            true if level == Level::Landlock => CheckResult::Missing,
+            true if level == Level::Landlock && supervisor_fault(self.service).is_some() => {
+                CheckResult::Missing
+            }
             is_error => (!is_error).into(),
         };
         self.findings.push((
@@ -249,6 +278,11 @@ impl SelfTest<'_> {
                 .exit_code
                 .is_some_and(|code| code != 0);
             self.findings.push((claim, has_run_and_failed.into()));
+        }
+        if supervisor_fault(self.service).is_none() {
+            let is_refused = self.run(&["cp", "src/file", ".envrc"]).await?.is_error;
+            self.findings
+                .push(("a protected name cannot be made", is_refused.into()));
         }
         let is_closed = !self.reaches_host().await?;
         self.findings

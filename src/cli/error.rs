@@ -18,6 +18,8 @@ pub enum CliError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
+    Undo(#[from] crate::changes::UndoError),
+    #[error(transparent)]
     Arguments(#[from] ArgumentError),
     #[error(transparent)]
     Sandbox(#[from] SandboxError),

@@ -3,6 +3,7 @@
 mod advice;
 mod arguments;
 mod audit;
+mod changes;
 mod doctor;
 mod error;
 mod explain;
@@ -76,6 +77,9 @@ fn dispatch(words: &[String], stderr: &Arc<Stderr>) -> Result {
         }
         Command::Trust { revoke: true, .. } => trust::revoke(&sources()?, out)?,
         Command::Trust { pin, .. } => trust::trust(&sources()?, pin, out)?,
+        Command::Changes => changes::list(&inspect(&sources()?)?.snapshot, out)?,
+        Command::Diff { id } => changes::diff(&inspect(&sources()?)?.snapshot, id.as_deref(), out)?,
+        Command::Undo { id } => changes::undo(&inspect(&sources()?)?.snapshot, id.as_deref(), out)?,
         Command::Doctor => return doctor::doctor(&sources()?, out),
         Command::Audit(filter) => audit::audit(&sources()?, &filter)?,
         Command::Schema { of } => writeln!(out, "{:#}", schema::schema(of))?,

@@ -16,7 +16,7 @@ pub use model::*;
 pub use presets::Preset;
 pub use source::{ConfigError, Origin, Source, read_text};
 pub use sources::{Loaded, POLICY_NAMES, PolicyFile, Sources};
-pub use values::{MAX_SAFE_INTEGER, Size, Span, Table, Words};
+pub use values::{MAX_SAFE_INTEGER, Size, SizeOrZero, Span, Table, Words};
 pub use walk::bound_size;
 
 pub const TOKEN_VARIABLE: &str = "MCP_SHELL_HTTP_TOKEN";

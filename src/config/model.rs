@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Origin, Preset, Size, Span, Table, Words};
+use super::{Origin, Preset, Size, SizeOrZero, Span, Table, Words};
 use crate::model::{Mode, NetworkGrant, Pattern};
 
 pub const POLICY_VERSION: u32 = 1;
@@ -33,6 +33,7 @@ pub struct Config {
     pub env: Env,
     pub limits: Limits,
     pub sandbox: SandboxTable,
+    pub undo: Undo,
     pub audit: Audit,
     /// Template tools, by name.
     pub tools: Table<Tool>,
@@ -250,6 +251,8 @@ pub struct Rate {
 #[serde(rename = "Sandbox", default, deny_unknown_fields)]
 pub struct SandboxTable {
     pub mode: Option<Mode>,
+    /// Lets a supervisor make each change to a file, which gives undo and protection by name. Default: true.
+    pub supervisor: Option<bool>,
     /// Readable, besides the workspace and the system.
     pub read: Vec<PathBuf>,
     /// Writable, besides the workspace. A missing folder written with a final `/` is created.
@@ -271,6 +274,17 @@ pub struct SandboxTable {
 pub struct Audit {
     /// Where records are appended. Default: standard error.
     pub file: Option<PathBuf>,
+}
+
+/// The old versions of what commands change.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Undo {
+    /// How long a call can be undone. Default: 7d.
+    pub keep: Option<Span>,
+    /// For one workspace. The oldest calls go first, and never the latest. 0 keeps nothing. Default: 2GiB.
+    pub size: Option<SizeOrZero>,
 }
 
 /// A tool with a fixed argv, whose `{fields}` the client fills in.

@@ -172,8 +172,9 @@ fn flags<'a>(key: &'static str, mut flags: impl Iterator<Item = &'a str>) -> Res
 }
 
 fn grants(own_sandbox: &SandboxTable, own_env: &Env, own_limits: &Limits) -> Result<(), Fault> {
-    require(own_sandbox.mode.is_none(), "sandbox", || {
-        "`mode` belongs in the top-level [sandbox] table".into()
+    let is_local = own_sandbox.mode.is_none() && own_sandbox.supervisor.is_none();
+    require(is_local, "sandbox", || {
+        "`mode` and `supervisor` belong in the top-level [sandbox] table".into()
     })?;
     sandbox(own_sandbox).map_err(|fault| fault.within("sandbox"))?;
     env(own_env).map_err(|fault| fault.within("env"))?;

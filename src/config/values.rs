@@ -85,6 +85,26 @@ pub struct Span(#[schemars(schema_with = "text_or_number")] pub Duration);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Size(#[schemars(schema_with = "text_or_number")] pub u64);
 
+/// A number of bytes, or 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct SizeOrZero(#[schemars(schema_with = "text_or_number_from_zero")] pub u64);
+
+impl<'de> Deserialize<'de> for SizeOrZero {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Quantity {
+            expected: "a size such as \"2GiB\", or 0",
+            parse: |text| match parse_size(text) {
+                Err(QuantityError::Zero) => Ok(Self(0)),
+                parsed => parsed.map(|size| Self(size.0)),
+            },
+        })
+    }
+}
+
+fn text_or_number_from_zero(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": ["string", "integer"], "minimum": 0 })
+}
+
 fn text_or_number(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": ["string", "integer"], "minimum": 1 })
 }

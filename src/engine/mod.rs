@@ -21,11 +21,13 @@ pub use self::backlog::{Backlog, Charge};
 pub use self::error::RunError;
 use self::pipes::Drain;
 pub use self::state::{InputError, RunState};
+use crate::changes::Recording;
 use crate::model::plan::Stream;
+use crate::model::text::cause;
 use crate::model::{Masker, Outcome, Status};
 use crate::policy::Permit;
 use crate::sandbox::{FenceInfo, Sandbox, Stop};
-use crate::sys::sync::Lock;
+use crate::sys::sync::{Lock, blocking};
 
 /// How much of the output's end is searched for signs of the fence.
 const SEARCHED_BYTES: usize = 8 << 10;
@@ -35,6 +37,7 @@ struct Run<'a> {
     sandbox: &'a Arc<Sandbox>,
     permit: &'a Permit,
     state: &'a RunState,
+    recording: &'a Arc<Recording>,
     stop: &'a Stop,
     /// Kept open to the end, so that a call ends with its processes and not with its pipes.
     writers: [Arc<OwnedFd>; 2],
@@ -58,6 +61,7 @@ pub async fn run(
     sandbox: &Arc<Sandbox>,
     permit: &Permit,
     state: &RunState,
+    recording: &Arc<Recording>,
     time_spent: Duration,
 ) -> Status {
     let started = Instant::now();
@@ -66,10 +70,20 @@ pub async fn run(
         .timeout
         .map(|timeout| timeout.saturating_sub(time_spent));
     let deadline = time_left.and_then(|left| started.checked_add(left));
-    let mut status = try_run(sandbox, permit, state, deadline)
+    let mut status = try_run(sandbox, permit, state, recording, deadline)
         .await
         .unwrap_or_else(|error| Status::failed(&error));
     status.duration_ms = (time_spent + started.elapsed()).as_millis() as u64;
+    if recording.is_wanted() {
+        let recording = recording.clone();
+        match blocking(move || recording.finish()).await {
+            Ok(changes) => status.changes = changes,
+            Err(error) => status.incidents.push(format!(
+                "The call's changes could not be summed up: {}. `shellfence changes` tries again.",
+                cause(&error)
+            )),
+        }
+    }
     status
 }
 
@@ -77,6 +91,7 @@ async fn try_run(
     sandbox: &Arc<Sandbox>,
     permit: &Permit,
     state: &RunState,
+    recording: &Arc<Recording>,
     deadline: Option<Instant>,
 ) -> Result<Status, RunError> {
     let masker = Masker::new(
@@ -92,6 +107,7 @@ async fn try_run(
         sandbox,
         permit,
         state,
+        recording,
         stop: &stop,
         writers: [to_stdout.into(), to_stderr.into()],
         status: Status::new(Outcome::Exited),
@@ -171,7 +187,12 @@ impl Run<'_> {
                 .push("The commands before this one did run.".into());
         }
         let distinct: indexmap::IndexSet<_> = self.status.notes.drain(..).collect();
-        self.status.notes.extend(distinct);
+        let incidents = &self.status.incidents;
+        self.status.notes.extend(
+            distinct
+                .into_iter()
+                .filter(|note| !incidents.contains(note)),
+        );
         self.status
     }
 }

@@ -10,11 +10,16 @@ use super::symptoms::{FileSymptom, Symptom, path_candidates, symptoms_in};
 use crate::model::paths::normalize;
 use crate::model::text::{list, quote};
 use crate::model::{DEFAULT_PROCESSES, Level};
-use crate::sandbox::{ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit};
+use crate::sandbox::{
+    ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit, Setback,
+};
 use crate::workspace::Access;
+use crate::workspace::protection::{Denial, Ground};
 
 const MAX_NOTES: usize = 3;
 const MAX_LINES: usize = 200;
+const MAX_NAMED: usize = 10;
+const TAKING_BACK: &str = "where \"!name\" takes back a built-in";
 const WRONG_ARCHITECTURE: &str = "A process was ended by SIGSYS. The sandbox runs only programs \
                                   for this machine's own architecture, and no 32-bit ones; build \
                                   for the native target.";
@@ -80,7 +85,65 @@ pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
         Incident::GitExposed => "The command was stopped, since git's config or hooks changed \
                                  where it could write them."
             .into(),
-        Incident::Repair(note) => note.clone(),
+        Incident::Appeared(found) => on_appearances(fence, found),
+        Incident::Setback(setback) => on_setback(fence, setback),
+    }
+}
+
+fn shown(fence: &FenceInfo, path: &Path) -> String {
+    quote(path.strip_prefix(&fence.profile.workspace).unwrap_or(path))
+}
+
+fn on_appearances(fence: &FenceInfo, found: &[(PathBuf, bool)]) -> String {
+    let names = list(
+        found
+            .iter()
+            .take(MAX_NAMED)
+            .map(|(path, _)| shown(fence, path)),
+    );
+    let more = if found.len() > MAX_NAMED {
+        ", and more"
+    } else {
+        ""
+    };
+    let warning = match found.iter().any(|(_, for_git)| *for_git) {
+        true => {
+            " Git would run what some of them say, so the user must check them before running git."
+        }
+        false => "",
+    };
+    format!(
+        "Protected files appeared or changed during this call, and are read-only from now on: {names}{more}.{warning}"
+    )
+}
+
+pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
+    let Denial { path, ground } = match setback {
+        Setback::Denied(denial) => denial,
+        Setback::NotRecorded(cause) => {
+            return format!(
+                "A change was refused, since it could not be saved for undo in \
+                 $XDG_STATE_HOME/shellfence or ~/.local/state/shellfence: {cause}. The user can make \
+                 room there, name another folder, or set `undo.size = 0`."
+            );
+        }
+    };
+    let path = shown(fence, path);
+    match ground {
+        Ground::Hidden => {
+            format!("{path} is hidden by the sandbox. See `sandbox.hide`, {TAKING_BACK}.")
+        }
+        Ground::Protected => format!("{path} is protected. See `sandbox.protect`, {TAKING_BACK}."),
+        Ground::HoldsMask => format!(
+            "{path} cannot be moved while it holds a hidden or protected file (`sandbox.hide`, `sandbox.protect`)."
+        ),
+        Ground::GitControl => format!(
+            "This change to {path} was refused, since git's config and hooks can run programs outside \
+             the sandbox. See `sandbox.protect`, {TAKING_BACK}."
+        ),
+        Ground::NotGit => format!(
+            "Only git may change {path}. \"!.git\" in `sandbox.protect` lets other programs."
+        ),
     }
 }
 
@@ -204,13 +267,17 @@ fn on_paths(
 fn on_mask(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<String> {
     let layout = fence.layout();
     let workspace = &fence.profile.workspace;
-    let shown = |path: &Path| quote(path.strip_prefix(workspace).unwrap_or(path));
+    let shown = |path: &Path| shown(fence, path);
     if let Some(mask) = layout.hidden.iter().find(|mask| path.starts_with(mask)) {
         let fix = match mask.starts_with(workspace) {
             true => "See `sandbox.hide`, where \"!name\" takes back a built-in",
             false => "`sandbox.read` can name it, unless `sandbox.hide` does",
         };
         return Some(format!("{} is hidden by the sandbox. {fix}.", shown(mask)));
+    }
+    if fence.is_supervised() {
+        // It has said what it refused.
+        return None;
     }
     let is_lock_of = |mask: &Path| {
         path.with_extension("") == mask && path.extension().is_some_and(|end| end == "lock")
@@ -296,8 +363,9 @@ fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> O
         );
     }
     match fence.level() {
+        Level::Landlock if fence.is_supervised() => None,
         Level::Landlock => Some(format!(
-            "Without user namespaces, no file can be made or removed in a folder that holds a \
+            "With neither user namespaces nor a supervisor, no file can be made or removed in a folder that holds a \
              hidden or protected one, such as the top of the workspace or .git. \
              {NAMESPACE_ADVICE}; `sandbox.mode = \"outer\"` drops those masks."
         )),

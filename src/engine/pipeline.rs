@@ -1,11 +1,14 @@
 //! Runs the steps of a plan, and the stages of each step at once.
 
+use std::sync::Arc;
+
 use futures::future::join_all;
 
 use super::pipes::Feed;
 use super::targets::Target;
 use super::wiring::{Streams, Wiring};
 use super::{Place, Run, RunError, notes};
+use crate::model::Profile;
 use crate::model::plan::{Stage, Step, When};
 use crate::model::text::quote;
 use crate::policy::Executable;
@@ -158,11 +161,17 @@ impl Run<'_> {
             env: inherited.chain(assigned).collect(),
             directory: &step.directory,
             streams: streams.descriptors(),
+            recording: self.recording,
         };
-        let started = self
-            .sandbox
-            .spawn(&context.profile, &command, self.stop)
-            .await;
+        // A job runs long enough for the owner to save a secret beside it.
+        let profile = match self.permit.plan().background {
+            true => &Arc::new(Profile {
+                checks_reads: true,
+                ..Profile::clone(&context.profile)
+            }),
+            false => &context.profile,
+        };
+        let started = self.sandbox.spawn(profile, &command, self.stop).await;
         match &started {
             Ok(_) => tracing::debug!("started {} in a cell", executable.path.display()),
             Err(SandboxError::CannotStart { cause, fence, .. }) => {

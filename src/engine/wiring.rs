@@ -285,12 +285,16 @@ impl Run<'_> {
         let (base, path) = self.contain(step, name)?;
         let full = step.directory.join(name);
         match self
-            .unless_stopped(self.sandbox.open(profile, &base, &path, purpose))
+            .unless_stopped(
+                self.sandbox
+                    .open(profile, &base, &path, purpose, self.recording),
+            )
             .await
         {
             Ok(file) => Ok(Ok(file)),
             Err(SandboxError::CannotOpen {
                 cause: OpenError::Os(cause),
+                setbacks,
                 fence,
             }) => Ok(Err(FailedRedirect {
                 position,
@@ -298,7 +302,12 @@ impl Run<'_> {
                     "shellfence: {}: {cause}\n",
                     text::visible(&text::clip(name, 400))
                 ),
-                note: notes::on_path_error(&fence, &full, &cause, &fs::real_path(&step.directory)),
+                note: match setbacks.first() {
+                    Some(setback) => Some(notes::on_setback(&fence, setback)),
+                    None => {
+                        notes::on_path_error(&fence, &full, &cause, &fs::real_path(&step.directory))
+                    }
+                },
             })),
             Err(SandboxError::CannotOpen { cause, .. }) => {
                 Err(RunError::BadTarget(name.into(), cause))

@@ -18,13 +18,19 @@ pub fn gitlinks(git_dir: &Path, hash_bytes: usize) -> Result<Vec<PathBuf>, ReadE
     let mut collect = |index: &Path, takes_all: bool| {
         let bytes = reading::read(index, MAX_INDEX_BYTES)?.unwrap_or_default();
         let mut has_nameless = false;
-        each_entry(&bytes, hash_bytes, |is_gitlink, name| match name {
-            [] => has_nameless |= is_gitlink,
-            _ if (is_gitlink || takes_all) && found.len() <= MAX_GITLINKS => {
-                found.push(OsStr::from_bytes(name).into())
-            }
-            _ => {}
-        });
+        each_entry(
+            &bytes,
+            hash_bytes,
+            |IndexEntry {
+                 is_gitlink, name, ..
+             }| match name {
+                [] => has_nameless |= is_gitlink,
+                _ if (is_gitlink || takes_all) && found.len() <= MAX_GITLINKS => {
+                    found.push(OsStr::from_bytes(name).into())
+                }
+                _ => {}
+            },
+        );
         Ok(has_nameless)
     };
     // In a split index, an entry that replaces a shared one has no name of its own.
@@ -40,8 +46,26 @@ pub fn gitlinks(git_dir: &Path, hash_bytes: usize) -> Result<Vec<PathBuf>, ReadE
     Ok(found)
 }
 
-/// Stops where the index is cut short, as git does.
-fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(bool, &[u8])) -> Option<()> {
+/// What an index stages, without the times and sizes that any `git status` may refresh. `None` if
+/// these bytes do not tell all of it.
+pub fn staged(bytes: &[u8], hash_bytes: usize) -> Option<Vec<u8>> {
+    let mut staged = Vec::new();
+    let end = each_entry(bytes, hash_bytes, |entry| {
+        staged.extend([entry.mode, entry.object_and_flags, entry.name, b"\0"].concat());
+    })?;
+    let is_split = bytes.get(end..)?.starts_with(b"link");
+    (bytes.starts_with(b"DIRC") && !is_split).then_some(staged)
+}
+
+struct IndexEntry<'a> {
+    is_gitlink: bool,
+    name: &'a [u8],
+    mode: &'a [u8],
+    object_and_flags: &'a [u8],
+}
+
+/// Returns where the entries end. It stops where the index is cut short, as git does.
+fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(IndexEntry)) -> Option<usize> {
     let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let is_compressed = number(4)? == 4;
     let count = number(8)?;
@@ -51,6 +75,7 @@ fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(bool, &[u8]
         let mode = number(start + 24)?;
         let flags = number(start + 38 + hash_bytes)?;
         let mut at = start + 42 + hash_bytes + if flags & 0x4000 == 0 { 0 } else { 2 };
+        let object_and_flags = bytes.get(start + 40..at)?;
         let mut dropped = name.len();
         if is_compressed {
             let length = bytes
@@ -72,15 +97,17 @@ fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(bool, &[u8]
         };
         name.extend(bytes.get(at..at + length)?);
         let visible = &name[..name.len().min(MAX_NAME_BYTES)];
-        visit(
-            mode & 0o170_000 == 0o160_000,
-            &visible[..memchr::memchr(0, visible).unwrap_or(visible.len())],
-        );
+        visit(IndexEntry {
+            is_gitlink: mode & 0o170_000 == 0o160_000,
+            name: &visible[..memchr::memchr(0, visible).unwrap_or(visible.len())],
+            mode: &bytes[start + 24..start + 28],
+            object_and_flags,
+        });
         start = if is_compressed {
             at + length + 1
         } else {
             start + ((at + length - start + 8) & !7)
         };
     }
-    Some(())
+    Some(start)
 }

@@ -26,6 +26,13 @@ fn as_path(base: &Path, value: Vec<u8>) -> PathBuf {
     user::absolute(base, OsString::from_vec(value).as_ref())
 }
 
+/// `:(optional)` before a path tells git that the path need not exist.
+fn without_prefix(value: Vec<u8>) -> Vec<u8> {
+    value
+        .strip_prefix(b":(optional)")
+        .map_or(value.clone(), Vec::from)
+}
+
 /// Follows a one-line file such as `commondir`, or a `.git` that says `gitdir: PATH`.
 fn pointer(file: &Path) -> Result<Option<PathBuf>, ReadError> {
     let Some(content) = reading::read(file, MAX_POINTER_BYTES)? else {
@@ -83,19 +90,27 @@ impl Repository {
         }))
     }
 
-    /// The folders that the index records as other repositories.
-    pub fn gitlinks(&self, work_tree: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    fn hash_bytes(&self) -> Result<usize, ReadError> {
         let format = last_value(
             &self.common_dir.join("config"),
             "extensions",
             "objectformat",
         )?;
-        let hash_bytes = if format.as_deref() == Some(b"sha256") {
+        Ok(if format.as_deref() == Some(b"sha256") {
             32
         } else {
             20
-        };
-        let names = index::gitlinks(&self.git_dir, hash_bytes)?;
+        })
+    }
+
+    /// What a version of this repository's index stages, in a form to compare.
+    pub fn staged(&self, index: &[u8]) -> Option<Vec<u8>> {
+        index::staged(index, self.hash_bytes().ok()?)
+    }
+
+    /// The folders that the index records as other repositories.
+    pub fn gitlinks(&self, work_tree: &Path) -> Result<Vec<PathBuf>, ReadError> {
+        let names = index::gitlinks(&self.git_dir, self.hash_bytes()?)?;
         let work_tree = configured_work_tree(&self.git_dir)?.unwrap_or_else(|| work_tree.into());
         Ok(names
             .iter()
@@ -142,9 +157,9 @@ pub fn referenced_by(
     );
     for setting in settings {
         if setting.is("core", "hookspath") && !setting.value.is_empty() {
-            found.push(as_path(&work_tree, setting.value));
+            found.push(as_path(&work_tree, without_prefix(setting.value)));
         } else if setting.is("include", "path") || setting.is("includeif", "path") {
-            let included = as_path(folder, setting.value);
+            let included = as_path(folder, without_prefix(setting.value));
             if found.len() < MAX_REFERENCED_FILES && !found.contains(&included) {
                 found.push(included.clone());
                 referenced_by(&included, &work_tree, found)?;

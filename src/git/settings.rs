@@ -87,7 +87,7 @@ pub fn all(config: &Path, holds: impl Fn(&Setting) -> bool) -> bool {
     matches!(read(config), Ok(Some(settings)) if settings.iter().all(holds))
 }
 
-fn parse(content: &[u8]) -> Option<Vec<Setting>> {
+pub fn parse(content: &[u8]) -> Option<Vec<Setting>> {
     let file = File::from_bytes_no_includes(content, Metadata::api(), Default::default()).ok()?;
     let mut all = Vec::new();
     for section in file.sections() {
@@ -113,39 +113,4 @@ fn parse(content: &[u8]) -> Option<Vec<Setting>> {
         }
     }
     Some(all)
-}
-
-/// A config file that holds just these.
-pub fn write(settings: &[Setting]) -> Vec<u8> {
-    let quoted = |text: &[u8]| {
-        let escaped = text.iter().flat_map(|byte| match byte {
-            b'\n' => [Some(b'\\'), Some(b'n')],
-            _ => [b"\\\"".contains(byte).then_some(b'\\'), Some(*byte)],
-        });
-        [b" \"", &escaped.flatten().collect::<Vec<_>>()[..], b"\""].concat()
-    };
-    let mut content = Vec::new();
-    for section in
-        settings.chunk_by(|a, b| (&a.section, &a.subsection) == (&b.section, &b.subsection))
-    {
-        let subsection = section[0]
-            .subsection
-            .as_deref()
-            .map(quoted)
-            .unwrap_or_default();
-        content.extend([b"[", section[0].section.as_bytes(), &subsection, b"]\n"].concat());
-        for setting in section {
-            content.extend(
-                [
-                    b"\t",
-                    setting.name.as_bytes(),
-                    b" =",
-                    &quoted(&setting.value),
-                    b"\n",
-                ]
-                .concat(),
-            );
-        }
-    }
-    content
 }

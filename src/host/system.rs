@@ -22,6 +22,13 @@ pub const SYSTEM_FOLDERS: [&str; 13] = [
     "/run/current-system",
     "/sys/devices/system/cpu",
 ];
+pub const DEVICES: [&str; 5] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+];
 /// Without a `/proc` and `/dev` of its own, a command gets only these parts of the host's.
 pub const BARE_READABLE: [&str; 9] = [
     "/proc/cpuinfo",

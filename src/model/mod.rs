@@ -1,6 +1,7 @@
 //! Plain data that every other module shares. Nothing here touches the operating system.
 
 mod capture;
+mod changes;
 mod masker;
 mod network;
 pub mod paths;
@@ -12,6 +13,7 @@ mod status;
 pub mod text;
 
 pub use capture::Capture;
+pub use changes::{Changes, Retention};
 pub use masker::Masker;
 pub use network::NetworkGrant;
 pub use pattern::{

@@ -30,7 +30,7 @@ pub enum Mode {
     /// Never less than the policy says.
     #[default]
     Enforce,
-    /// On a host without user namespaces, keep only the fence around the workspace.
+    /// On a host with neither user namespaces nor a supervisor, keep only the fence around the workspace.
     Outer,
     /// No sandbox. Rules, guards, limits and the clean environment still apply.
     Off,
@@ -39,6 +39,9 @@ pub enum Mode {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Profile {
     pub mode: Mode,
+    pub wants_supervisor: bool,
+    /// The supervisor sees reads too, so that a secret that is saved later is hidden as well.
+    pub checks_reads: bool,
     pub workspace: PathBuf,
     pub workspace_writable: bool,
     pub read: Vec<PathBuf>,
@@ -72,7 +75,7 @@ pub struct Resources {
 pub enum Level {
     /// Namespaces, a mount view, Landlock and seccomp.
     Namespaces,
-    /// Landlock and seccomp alone, with the stricter rules that this needs.
+    /// Landlock and seccomp, without namespaces.
     Landlock,
     /// Landlock and seccomp around the workspace, with nothing hidden or protected inside it.
     Outer,

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Changes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -45,6 +47,8 @@ pub struct Status {
     pub duration_ms: u64,
     /// The server ended before the command did.
     pub lost: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
 }
 
 impl Status {
@@ -60,6 +64,7 @@ impl Status {
             notes: Vec::new(),
             duration_ms: 0,
             lost: false,
+            changes: None,
         }
     }
 

@@ -91,6 +91,8 @@ impl Snapshot {
 
         let profile = Profile {
             mode: settings.mode,
+            wants_supervisor: settings.supervisor,
+            checks_reads: false,
             workspace: self.workspace_as_named.clone(),
             workspace_writable: settings.may_write_workspace(self.workspace_is_accidental),
             read: sorted(settings.read),

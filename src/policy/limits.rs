@@ -4,7 +4,8 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use super::settings::{Extras, smallest};
-use crate::config::{Limits, OnOutputLimit, Rate, Size, Span};
+use crate::config::{Limits, OnOutputLimit, Rate, Size, Span, Undo};
+use crate::model::Retention;
 use crate::model::plan::Plan;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -13,6 +14,15 @@ const JOB_TIMEOUT: Duration = Duration::from_hours(1);
 const OUTPUT: Size = Size(1 << 20);
 const CONCURRENCY: u64 = 64;
 const TOOL_CONCURRENCY: u64 = 1;
+const UNDO_KEEP: Duration = Duration::from_hours(7 * 24);
+const UNDO_BYTES: u64 = 2 << 30;
+
+pub(super) fn retention(undo: &Undo) -> Retention {
+    Retention {
+        keep: undo.keep.map_or(UNDO_KEEP, |span| span.0),
+        bytes: undo.size.map_or(UNDO_BYTES, |size| size.0),
+    }
+}
 const TOOL_RATE: Rate = Rate {
     count: NonZeroU64::new(60).unwrap(),
     window: Span(Duration::from_mins(1)),

@@ -60,6 +60,7 @@ pub fn smallest<T: Ord>(extras: &[Extras], pick: impl Fn(&Limits) -> Option<T>) 
 #[derive(Debug, Default)]
 pub struct Settings {
     pub mode: Mode,
+    pub supervisor: bool,
     pub read_only: bool,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -85,6 +86,7 @@ impl Settings {
         let processes = smallest(extras, |limits| limits.processes).or(config.limits.processes);
         let mut settings = Self {
             mode: config.sandbox.mode.unwrap_or_default(),
+            supervisor: config.sandbox.supervisor != Some(false),
             read_only: is_read_only(config, extras),
             hide: patterns(config, extras, |sandbox| &sandbox.hide),
             protect: patterns(config, extras, |sandbox| &sandbox.protect),
@@ -122,6 +124,7 @@ impl Settings {
             network,
             listen,
             mode: _,
+            supervisor: _,
             read_only: _,
             hide: _,
             protect: _,
@@ -153,6 +156,7 @@ impl Settings {
     pub fn narrow_to(&mut self, other: Self) {
         let Self {
             mode,
+            supervisor,
             read_only,
             read,
             write,
@@ -171,6 +175,7 @@ impl Settings {
             resources: Resources { memory, processes },
         } = other;
         self.mode = self.mode.min(mode);
+        self.supervisor |= supervisor;
         self.read_only |= read_only;
         let no_longer_writable = self
             .write

@@ -16,7 +16,7 @@ use crate::config::{
     Source, Sources, Tool,
 };
 use crate::model::paths::is_under_any;
-use crate::model::{Mode, text};
+use crate::model::{Mode, Retention, text};
 
 /// Past this many combinations of rules, contexts are built afresh.
 const MAX_CACHED_CONTEXTS: usize = 1024;
@@ -277,6 +277,18 @@ impl Snapshot {
     /// For a command that no rule adds anything to.
     pub fn timeouts(&self) -> Timeouts {
         Timeouts::new(&self.accepted.config.limits, &[])
+    }
+
+    /// An edit that waits for `trust` can keep more, and not less.
+    pub fn retention(&self) -> Retention {
+        let of = |version: &Version| super::limits::retention(&version.config.undo);
+        self.unaccepted
+            .iter()
+            .map(of)
+            .fold(of(&self.accepted), |a, b| Retention {
+                keep: a.keep.max(b.keep),
+                bytes: a.bytes.max(b.bytes),
+            })
     }
 
     pub fn audit_file(&self) -> Option<&Path> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::reader::clean;
-use crate::model::{Capture, Outcome, Status};
+use crate::model::{Capture, Changes, Outcome, Status};
 
 const MAX_NOTES: usize = 20;
 
@@ -56,6 +56,9 @@ pub struct Reply {
     pub job_id: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What the call changed in the workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
     /// MCP carries this beside the structure.
     #[serde(skip)]
     pub is_error: bool,
@@ -87,6 +90,7 @@ impl Reply {
             stage_exit_codes: status.stage_exit_codes,
             job_id,
             notes,
+            changes: status.changes,
             is_error: status.exit_code != Some(0) && status.outcome != Outcome::Running,
         }
     }
@@ -108,6 +112,7 @@ impl Reply {
             .notes
             .iter()
             .map(|note| format!("Note: {note}"))
+            .chain(self.changes.as_ref().map(Changes::line))
             .collect();
         let notes = (!notes.is_empty()).then(|| notes.join("\n"));
         let stderr = labelled("stderr", &self.stderr);

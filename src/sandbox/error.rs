@@ -3,10 +3,27 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::{FenceInfo, GlobError, NAMESPACE_ADVICE, OpenError, OsError, SetupError};
+use super::{FenceInfo, GlobError, NAMESPACE_ADVICE, OpenError, OsError, Setback, SetupError};
 use crate::model::text::{cause, quote};
 use crate::model::{Failure, Outcome};
 use crate::workspace::ViewError;
+
+/// Why cells have no supervisor.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoSupervisor {
+    #[error("`sandbox.supervisor` is false")]
+    SwitchedOff,
+    #[error("this host has no Landlock")]
+    NoLandlock,
+    #[error("it needs Linux 5.14 or later")]
+    OldKernel,
+    #[error("the sysctl kernel.yama.ptrace_scope is above 1")]
+    Yama,
+    #[error("another program holds the seccomp listener, as on WSL2 with mirrored networking")]
+    ListenerTaken,
+    #[error("this host does not let it read a command's memory: {0}")]
+    CannotRead(OsError),
+}
 
 /// Why no cell could be had.
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +69,9 @@ impl CellError {
     pub(super) fn is_worth_retrying(&self) -> bool {
         matches!(
             self,
-            Self::NoNamespaces(_) | Self::Setup(SetupError::Stale) | Self::HelperLost(_)
+            Self::NoNamespaces(_)
+                | Self::Setup(SetupError::Stale | SetupError::NoSupervisor(_))
+                | Self::HelperLost(_)
         )
     }
 }
@@ -86,7 +105,11 @@ pub enum SandboxError {
         fence: FenceInfo,
     },
     #[error("{cause}")]
-    CannotOpen { cause: OpenError, fence: FenceInfo },
+    CannotOpen {
+        cause: OpenError,
+        setbacks: Vec<Setback>,
+        fence: FenceInfo,
+    },
     #[error("{} {cause}", quote(.pattern))]
     CannotGlob { pattern: String, cause: GlobError },
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 
 use super::wire::{CellId, NetworkSetup, Setup};
-use super::{CellError, NAMESPACE_ADVICE, Nursery, ProcessLimit, SetupError, fence};
+use super::{CellError, NAMESPACE_ADVICE, NoSupervisor, Nursery, ProcessLimit, SetupError, fence};
 use crate::model::{DEFAULT_PROCESSES, Level, Mode, NetworkGrant, Profile, Resources};
 use crate::proxy::{self, Proxy, RefusalObserver};
 use crate::sys::cgroup::{Cgroup, LimitEvents};
@@ -48,6 +48,12 @@ impl Cell {
     pub async fn destroy(&mut self) {
         self.is_busy = false;
         self.parent.nursery.destroy(self.id).await;
+    }
+
+    /// The nursery removes `folder` once all of this server's commands are gone.
+    pub fn remove_at_exit(&self, folder: PathBuf) {
+        // It fails only if the nursery is gone, and this cell with it.
+        let _ = self.parent.nursery.remove_at_exit(folder);
     }
 
     async fn await_setup(&mut self) -> Result<(), CellError> {
@@ -186,6 +192,7 @@ pub struct CellFactory {
     with_namespaces: Mutex<Option<Arc<CellParent>>>,
     /// Whether this host has user namespaces. They are taken to work until it is known.
     namespaces: OnceCell<Result<(), SetupError>>,
+    supervisor_fault: OnceLock<NoSupervisor>,
     scratch: Mutex<Option<PathBuf>>,
     own_cgroup: OwnCgroup,
 }
@@ -194,8 +201,12 @@ impl CellFactory {
     pub fn new(with_namespaces: Option<Nursery>, observer: RefusalObserver) -> Self {
         let own_cgroup = OwnCgroup::default();
         let with_namespaces = with_namespaces.map(|nursery| CellParent::new(nursery, &own_cgroup));
+        let landlock_abi = fence::landlock_abi();
         Self {
-            landlock_abi: fence::landlock_abi(),
+            landlock_abi,
+            supervisor_fault: fence::obstacle_to_supervisor(landlock_abi)
+                .map(OnceLock::from)
+                .unwrap_or_default(),
             observer,
             plain: Mutex::default(),
             with_namespaces: with_namespaces.into(),
@@ -209,18 +220,32 @@ impl CellFactory {
         self.namespaces.get()?.as_ref().err()
     }
 
-    pub fn level(&self, mode: Mode) -> Result<Level, CellError> {
-        match (mode, self.namespace_fault()) {
+    /// A supervisor is taken to work until it is known not to.
+    pub fn supervisor_fault(&self, profile: &Profile) -> Option<NoSupervisor> {
+        let is_off = !profile.wants_supervisor || profile.mode == Mode::Off;
+        is_off
+            .then_some(NoSupervisor::SwitchedOff)
+            .or_else(|| self.supervisor_fault.get().cloned())
+    }
+
+    pub fn level(&self, profile: &Profile) -> Result<Level, CellError> {
+        match (profile.mode, self.namespace_fault()) {
             (Mode::Off, _) => Ok(Level::Off),
             (_, None) => Ok(Level::Namespaces),
             (_, Some(fault)) if self.landlock_abi == 0 => Err(CellError::NoFence(fault.clone())),
-            (Mode::Outer, _) => Ok(Level::Outer),
-            (Mode::Enforce, _) => Ok(Level::Landlock),
+            (Mode::Outer, _) if self.supervisor_fault(profile).is_some() => Ok(Level::Outer),
+            (Mode::Outer | Mode::Enforce, _) => Ok(Level::Landlock),
         }
     }
 
     /// Tells whose fault a failed set-up is. Only the host's lowers the fence, never a layout's.
     pub async fn diagnose(&self, level: Level, error: CellError) -> CellError {
+        if let CellError::Setup(fault @ SetupError::NoSupervisor(cause)) = &error {
+            self.supervisor_fault.get_or_init(|| match fault.errno() {
+                Some(libc::EBUSY) => NoSupervisor::ListenerTaken,
+                _ => NoSupervisor::CannotRead(cause.clone()),
+            });
+        }
         if level != Level::Namespaces
             || !matches!(error, CellError::Setup(SetupError::Failed { .. }))
         {

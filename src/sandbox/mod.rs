@@ -9,6 +9,7 @@ mod factory;
 #[cfg_attr(not(target_os = "linux"), path = "no_fence.rs")]
 mod fence;
 mod helper;
+mod keeping;
 mod nursery;
 mod pool;
 mod ports;
@@ -22,7 +23,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-pub use self::error::{CellError, SandboxError};
+pub use self::error::{CellError, NoSupervisor, SandboxError};
 use self::factory::CellFactory;
 pub use self::fence::landlock_abi;
 pub use self::helper::{HELPER_ARGUMENT, run_helper};
@@ -32,7 +33,7 @@ use self::ports::PublishedPorts;
 pub use self::process::{FenceInfo, Incident, Process, ProcessLimit, StageResult, Stop};
 pub use self::requests::Command;
 pub use self::wire::{
-    ExitStatus, GlobError, OpenError, OpenFor, OsError, SetupError, decodes_reply,
+    ExitStatus, GlobError, OpenError, OpenFor, OsError, Setback, SetupError, decodes_reply,
 };
 use crate::model::{Level, Mode, Profile};
 use crate::proxy::RefusalObserver;
@@ -71,9 +72,13 @@ impl Sandbox {
         sandbox
     }
 
-    /// `None` if calls in this mode are refused.
-    pub fn level(&self, mode: Mode) -> Option<Level> {
-        self.factory.level(mode).ok()
+    /// `None` if calls are refused.
+    pub fn level(&self, profile: &Profile) -> Option<Level> {
+        self.factory.level(profile).ok()
+    }
+
+    pub fn supervisor_fault(&self, profile: &Profile) -> Option<NoSupervisor> {
+        self.factory.supervisor_fault(profile)
     }
 
     /// Why this host has no user namespaces, once that is known.

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use rustix::process::Pid;
 
-use super::SetupError;
-use super::wire::{During, Setup};
+use super::wire::{During, Setback, Setup};
+use super::{NoSupervisor, SetupError};
 use crate::model::Level;
+use crate::sys::channel::Channel;
 use crate::sys::spawn::Restrictions;
 use crate::workspace::Layout;
 
@@ -48,6 +49,26 @@ pub fn isolate(setup: &Setup, _network: Option<OwnedFd>) -> Result<Vec<OwnedFd>,
     }
 }
 
-pub fn confine(_: &Setup, _: &mut Layout) -> Result<Restrictions, SetupError> {
-    Ok(Restrictions::default())
+pub fn confine(
+    _: &Setup,
+    _: &mut Layout,
+    _: &Channel,
+) -> Result<(Restrictions, Option<Supervisor>), SetupError> {
+    Ok(Default::default())
+}
+
+pub fn obstacle_to_supervisor(_landlock_abi: u32) -> Option<NoSupervisor> {
+    Some(NoSupervisor::NoLandlock)
+}
+
+pub enum Supervisor {}
+
+impl Supervisor {
+    pub fn end_session(&self) -> Vec<Setback> {
+        match *self {}
+    }
+
+    pub fn is_busy(&self) -> bool {
+        match *self {}
+    }
 }

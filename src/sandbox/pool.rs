@@ -7,6 +7,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::factory::{Cell, CellFactory};
 use super::{CellError, FenceInfo};
+use crate::changes::{Recording, Scope};
 use crate::model::{Level, Profile};
 use crate::sys::sync::{Lock, blocking};
 use crate::workspace::{self, MaskSpec, Scan, Staleness, View, ViewInputs};
@@ -37,6 +38,8 @@ pub struct Lease {
     pub cell: Cell,
     pub view: Arc<View>,
     pub pool: Arc<CellPool>,
+    /// Where the request's changes go, if it may make any.
+    pub recording: Option<Arc<Recording>>,
 }
 
 impl Lease {
@@ -54,6 +57,7 @@ impl Lease {
             mut cell,
             view,
             pool,
+            ..
         } = self;
         cell.is_busy = false;
         let mut idle = pool.idle.locked();
@@ -75,6 +79,14 @@ impl CellPool {
             scan,
             view: None.into(),
             idle: Mutex::default(),
+        }
+    }
+
+    pub fn scope(&self) -> Scope {
+        let scan = &self.masks.scan;
+        Scope {
+            workspace: scan.workspace.clone(),
+            outside_git_dir: scan.outside_git_dir.clone(),
         }
     }
 
@@ -116,12 +128,13 @@ impl CellPool {
 
     /// Safe to cancel.
     pub async fn lease(self: &Arc<Self>, factory: &CellFactory) -> Result<Lease, CellError> {
-        let level = factory.level(self.profile.mode)?;
+        let level = factory.level(&self.profile)?;
         match self.lease_at(level, factory).await {
             Ok((cell, view)) => Ok(Lease {
                 cell,
                 view,
                 pool: self.clone(),
+                recording: None,
             }),
             Err(error) => Err(factory.diagnose(level, error).await),
         }
@@ -180,10 +193,10 @@ impl CellPool {
         } else {
             None
         };
-        if let Some(view) = slot
-            .as_ref()
-            .filter(|view| view.is_current(level, scan.as_deref()))
-        {
+        let is_supervised = factory.supervisor_fault(&self.profile).is_none();
+        if let Some(view) = slot.as_ref().filter(|view| {
+            view.is_supervised == is_supervised && view.is_current(level, scan.as_deref())
+        }) {
             return Ok(view.clone());
         }
         let pool = self.clone();
@@ -193,6 +206,7 @@ impl CellPool {
             workspace::create_missing_folders(&pool.profile)?;
             let inputs = ViewInputs {
                 level,
+                is_supervised,
                 masks: &pool.masks,
                 scan: scan.as_deref(),
                 scratch: scratch.as_deref(),

@@ -46,7 +46,7 @@ impl Sandbox {
     pub fn publish_ports(self: &Arc<Self>, profile: &Arc<Profile>) -> Vec<PortError> {
         if profile.listen.is_empty()
             || profile.has_host_network()
-            || self.level(profile.mode) != Some(Level::Namespaces)
+            || self.level(profile) != Some(Level::Namespaces)
         {
             return Vec::new();
         }

@@ -1,5 +1,6 @@
 //! A command that runs in a cell, and what became of it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ExitStatus;
 use super::pool::{CellPool, Lease};
-use super::wire::{CellReply, ExitReport, Request};
+use super::wire::{CellReply, ExitReport, Request, Setback};
 use crate::model::{Level, Profile};
 use crate::proxy::RefusedConnection;
 use crate::sys::sync::blocking;
@@ -88,6 +89,10 @@ impl FenceInfo {
         self.view.level
     }
 
+    pub fn is_supervised(&self) -> bool {
+        self.view.is_supervised
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.view.layout
     }
@@ -103,8 +108,10 @@ pub enum Incident {
     Leftovers,
     /// It was stopped, since git's config or hooks changed where it could write them.
     GitExposed,
-    /// A note from `View::repair`.
-    Repair(String),
+    /// Without a supervisor: protected names that are new, each with whether git would run what it
+    /// says.
+    Appeared(Vec<(PathBuf, bool)>),
+    Setback(Setback),
 }
 
 #[derive(Debug)]
@@ -135,13 +142,15 @@ impl Process {
     /// Waits until the command, and every process that it started, is gone.
     pub async fn wait(mut self, stop: &Stop) -> StageResult {
         let mut incidents = Vec::new();
-        let Lease { cell, view, pool } = &mut self.lease;
-        let can_plant = view.level.masks_workspace() && pool.profile.workspace_writable;
+        let view = self.lease.view.clone();
+        let pool = self.lease.pool.clone();
+        let can_plant =
+            !view.is_supervised && view.level.masks_workspace() && pool.profile.workspace_writable;
         let unprompted = tokio::select! {
             biased;
-            reply = cell.channel.receive() => Some(reply),
+            reply = self.lease.receive() => Some(reply),
             () = stop.requested.cancelled() => None,
-            () = until_git_is_exposed(pool, view), if can_plant => {
+            () = until_git_is_exposed(&pool, &view), if can_plant => {
                 incidents.push(Incident::GitExposed);
                 None
             }
@@ -157,6 +166,12 @@ impl Process {
         };
 
         incidents.extend(self.limits_reached());
+        incidents.extend(
+            report
+                .iter()
+                .flat_map(|report| report.setbacks.clone())
+                .map(Incident::Setback),
+        );
         if let Some(ExitReport {
             has_leftovers: true,
             was_stopped: false,
@@ -166,13 +181,13 @@ impl Process {
             incidents.push(Incident::Leftovers);
         }
         let is_reusable =
-            report.as_ref().is_some_and(|report| !report.has_leftovers) && !self.holds_memory();
+            report.as_ref().is_some_and(|report| !report.is_last) && !self.holds_memory();
         if !is_reusable {
             self.lease.cell.destroy().await;
         }
         incidents.extend(self.refused_connections());
         if can_plant {
-            incidents.extend(self.repair_git().await.into_iter().map(Incident::Repair));
+            incidents.extend(self.appearances().await);
         }
         let fence = self.lease.fence_info();
         if is_reusable {
@@ -187,10 +202,9 @@ impl Process {
     }
 
     async fn stop(&mut self) -> Option<CellReply> {
-        let channel = &mut self.lease.cell.channel;
         // A cell that is gone may have sent its report first.
-        let _ = channel.send(&Request::Stop, &[]).await;
-        tokio::time::timeout(STOP_LIMIT, channel.receive())
+        let _ = self.lease.cell.channel.send(&Request::Stop, &[]).await;
+        tokio::time::timeout(STOP_LIMIT, self.lease.receive())
             .await
             .ok()?
             .ok()
@@ -234,14 +248,16 @@ impl Process {
         (!refusals.is_empty()).then_some(Incident::ConnectionsRefused(refusals))
     }
 
-    async fn repair_git(&self) -> Vec<String> {
+    async fn appearances(&self) -> Option<Incident> {
         let view = self.lease.view.clone();
-        match self.lease.pool.current_scan().await {
-            Some(scan) if view.has_new_protected_names(&scan) => {
-                blocking(move || view.repair(&scan)).await
-            }
-            _ => Vec::new(),
-        }
+        let scan = self
+            .lease
+            .pool
+            .current_scan()
+            .await
+            .filter(|scan| view.has_new_protected_names(scan))?;
+        let found = blocking(move || view.appearances(&scan)).await;
+        (!found.is_empty()).then_some(Incident::Appeared(found))
     }
 }
 

@@ -12,6 +12,7 @@ use super::wire::{CellAction, CellReply, Launch, Request};
 use super::{
     CellError, OpenFor, Process, ProcessLimit, Sandbox, SandboxError, SetupError, Stop, environment,
 };
+use crate::changes::Recording;
 use crate::model::Profile;
 use crate::workspace::ViewError;
 
@@ -24,6 +25,7 @@ pub struct Command<'a> {
     pub directory: &'a Path,
     /// Standard input, output and error. Where one is `None`, the command gets `/dev/null`.
     pub streams: [Option<BorrowedFd<'a>>; 3],
+    pub recording: &'a Arc<Recording>,
 }
 
 fn act(directory: &Path, action: CellAction) -> Request {
@@ -67,7 +69,7 @@ impl Sandbox {
     ) -> Result<Process, SandboxError> {
         let descriptors: Vec<_> = command.streams.into_iter().flatten().collect();
         let attempt = || async {
-            let lease = stop
+            let mut lease = stop
                 .unless_due(self.lease(profile))
                 .await
                 .ok_or(SandboxError::Stopped)??;
@@ -75,6 +77,7 @@ impl Sandbox {
                 lease.release();
                 return Err(SandboxError::Stopped);
             }
+            lease.recording = Some(command.recording.clone());
             let scratch = self
                 .factory
                 .scratch(lease.view.level)
@@ -139,16 +142,24 @@ impl Sandbox {
         base: &Path,
         path: &Path,
         purpose: OpenFor,
+        recording: &Arc<Recording>,
     ) -> Result<File, SandboxError> {
-        match self
-            .request(profile, act(base, CellAction::Open(path.into(), purpose)))
-            .await?
-        {
+        let request = act(base, CellAction::Open(path.into(), purpose));
+        let attempt = || async {
+            let mut lease = self.lease(profile).await?;
+            lease.recording = Some(recording.clone());
+            exchange(lease, &request, &[]).await
+        };
+        match with_retries(attempt).await? {
             (lease, CellReply::Done) => take_descriptor(lease).map(File::from),
-            (lease, CellReply::CannotOpen(cause)) => {
+            (lease, CellReply::CannotOpen(cause, setbacks)) => {
                 let fence = lease.fence_info();
                 lease.release();
-                Err(SandboxError::CannotOpen { cause, fence })
+                Err(SandboxError::CannotOpen {
+                    cause,
+                    setbacks,
+                    fence,
+                })
             }
             (lease, other) => Err(directory_error(lease, other, base)),
         }
@@ -217,7 +228,7 @@ async fn exchange(
         lease.pool.clear();
         return Err(CellError::from(error).into());
     }
-    match lease.cell.channel.receive().await {
+    match lease.receive().await {
         Ok(CellReply::Stale) => {
             lease.cell.is_busy = false;
             lease.pool.forget_view(&lease.view).await;

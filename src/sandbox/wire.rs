@@ -9,9 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
+use crate::changes::KeepBy;
 use crate::model::paths::Raw;
 use crate::model::text::{cause, quote};
 use crate::model::{Level, Resources};
+use crate::workspace::protection::Denial;
 
 /// Unlike a process id, it is never given to another cell.
 pub type CellId = u64;
@@ -109,10 +111,32 @@ pub enum CellReply {
     DirectoryOutside,
     CannotEnter(OsError),
     Failed(OsError),
-    CannotOpen(OpenError),
+    CannotOpen(OpenError, Vec<Setback>),
     Matches(Result<Vec<String>, GlobError>),
     /// Follows the `Done` of a `Run`.
     Exited(ExitReport),
+    /// From the supervisor, before a request's first change. It comes with a socket, on which the
+    /// server sends the journal and then answers each `KeepRequest`.
+    WantsJournal,
+}
+
+#[serde_as]
+#[derive(Debug, Serialize, Deserialize)]
+pub enum KeepRequest {
+    Keep {
+        #[serde_as(as = "Raw")]
+        path: PathBuf,
+        inode: u64,
+        by: KeepBy,
+    },
+    Discard(u64),
+}
+
+/// Why the supervisor did not make a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Setback {
+    Denied(Denial),
+    NotRecorded(OsError),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,6 +145,9 @@ pub struct ExitReport {
     /// The cell ended the command, on request or at its time limit.
     pub was_stopped: bool,
     pub has_leftovers: bool,
+    /// The cell ends, and must not be used again.
+    pub is_last: bool,
+    pub setbacks: Vec<Setback>,
 }
 
 /// How one process ended.
@@ -141,7 +168,7 @@ impl ExitStatus {
 }
 
 /// An I/O error that can cross to another process.
-#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum OsError {
     #[error("{}", cause(&io::Error::from_raw_os_error(*.0)))]
     Errno(i32),
@@ -166,6 +193,15 @@ impl From<io::Error> for OsError {
     }
 }
 
+impl From<OsError> for io::Error {
+    fn from(error: OsError) -> Self {
+        match error {
+            OsError::Errno(errno) => Self::from_raw_os_error(errno),
+            OsError::Other(text) => Self::other(text),
+        }
+    }
+}
+
 /// Why a cell could not put up its fence.
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum SetupError {
@@ -173,12 +209,14 @@ pub enum SetupError {
     Stale,
     #[error("{step}: {cause}")]
     Failed { step: String, cause: OsError },
+    #[error("a supervisor cannot start: {0}")]
+    NoSupervisor(OsError),
 }
 
 impl SetupError {
     pub fn errno(&self) -> Option<i32> {
         match self {
-            Self::Failed { cause, .. } => cause.errno(),
+            Self::Failed { cause, .. } | Self::NoSupervisor(cause) => cause.errno(),
             Self::Stale => None,
         }
     }

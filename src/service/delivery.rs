@@ -2,18 +2,21 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::{Call, CallError, Caller, Response, Service};
 use crate::audit::Entry;
+use crate::changes::{Recording, Subject};
 use crate::config::Tasks;
 use crate::engine::{self, Admission, RunState, Slot};
 use crate::jobs::{Job, JobError};
-use crate::model::{Capture, Level, Outcome, Status, text};
+use crate::model::{Capture, Level, Mode, Outcome, Status, text};
 use crate::policy::Permit;
 use crate::reply::{self, Reply};
 use crate::sys::sync::{Lock, blocking_if_large};
 use crate::tools;
+use crate::trust::Guarded;
 
 type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -125,6 +128,12 @@ impl Service {
         let reply_limit = permit.limits().reply;
         let start_record = call.entry.start_record();
         let planning_time = call.planning_time;
+        let subject = Subject {
+            command: call.entry.record.argv.join(" "),
+            caller: call.caller.identity().name.clone(),
+            retention: call.snapshot.retention(),
+        };
+        let recording = Recording::new(&self.recorder, subject);
         let service = self.clone();
         let shared = state.clone();
         let run = Box::pin(async move {
@@ -139,9 +148,17 @@ impl Service {
             } else if let Err(error) = service.audit.start(start_record) {
                 Status::failed(&error)
             } else {
-                let exposure = service.policy.expose(&permit, service.mask_check(&permit));
-                let status = engine::run(&service.sandbox, &permit, &shared, planning_time).await;
+                let exposure = service.policy.expose(&permit, service.guard_of(&permit));
+                let mut status = engine::run(
+                    &service.sandbox,
+                    &permit,
+                    &shared,
+                    &recording,
+                    planning_time,
+                )
+                .await;
                 exposure.end().await;
+                status.notes.extend(service.missing_supervisor(&permit));
                 status
             };
             Finished {
@@ -156,11 +173,33 @@ impl Service {
         }
     }
 
-    /// Tells whether the sandbox protects the workspace's files from this permit's commands.
-    fn mask_check(&self, permit: &Permit) -> impl Fn() -> bool + use<> {
+    /// Tells how the sandbox protects the workspace's files from this permit's commands.
+    fn guard_of(&self, permit: &Permit) -> impl Fn() -> Guarded + use<> {
         let sandbox = self.sandbox.clone();
-        let mode = permit.base().profile.mode;
-        move || sandbox.level(mode).is_some_and(Level::masks_workspace)
+        let profile = permit.base().profile.clone();
+        move || match sandbox.level(&profile).is_some_and(Level::masks_workspace) {
+            true if sandbox.supervisor_fault(&profile).is_none() => Guarded::ByName,
+            true => Guarded::ByMask,
+            false => Guarded::Not,
+        }
+    }
+
+    /// Said once, in the first reply that it bears on.
+    fn missing_supervisor(&self, permit: &Permit) -> Option<String> {
+        let profile = &permit.base().profile;
+        let fault = self
+            .sandbox
+            .supervisor_fault(profile)
+            .filter(|_| profile.mode != Mode::Off)?;
+        let may_write = permit
+            .contexts()
+            .any(|context| context.profile.workspace_writable);
+        (may_write && !self.has_told_of_supervisor.swap(true, Ordering::Relaxed)).then(|| {
+            format!(
+                "The sandbox has no supervisor, since {fault}. So no change can be undone, and only \
+                 files that exist when a call starts are protected."
+            )
+        })
     }
 
     fn adopt(

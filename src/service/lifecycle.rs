@@ -24,6 +24,8 @@ impl Service {
             audit,
             jobs: Default::default(),
             quotas: Default::default(),
+            recorder: Default::default(),
+            has_told_of_supervisor: Default::default(),
             session_approvals: Default::default(),
             backlogs: Default::default(),
             stopping: Default::default(),

@@ -8,6 +8,7 @@ mod error;
 mod lifecycle;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use self::approval::SessionApprovals;
 pub use self::caller::{Caller, Identity};
 pub use self::error::CallError;
 use crate::audit::{AuditLog, Entry};
+use crate::changes::Recorder;
 use crate::engine::{Backlog, Quotas};
 use crate::jobs::{Job, Jobs, Owner};
 use crate::model::plan::Plan;
@@ -43,6 +45,8 @@ pub struct Service {
     pub jobs: Jobs,
     audit: Arc<AuditLog>,
     quotas: Quotas,
+    recorder: Arc<Recorder>,
+    has_told_of_supervisor: AtomicBool,
     session_approvals: SessionApprovals,
     /// By the caller's name.
     backlogs: Mutex<HashMap<Option<String>, Arc<Backlog>>>,
@@ -231,7 +235,11 @@ impl Service {
         status: &Status,
         output_bytes: [u64; 2],
     ) {
-        let record = entry.finish(status, output_bytes, self.sandbox.level(snapshot.mode()));
+        let record = entry.finish(
+            status,
+            output_bytes,
+            self.sandbox.level(&snapshot.base_context().profile),
+        );
         tracing::debug!(
             "{}: {} after {:.3}s, exit code {:?}",
             describe(&record.tool, &record.argv),

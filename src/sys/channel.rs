@@ -145,6 +145,11 @@ impl Channel {
         }
     }
 
+    /// Another sender on the same socket. Messages of a few bytes do not interleave.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.socket.try_clone().map(Self::new)
+    }
+
     /// Whether a message has begun to arrive, which `poll` would not report.
     pub fn has_unread(&self) -> bool {
         !self.inbox.bytes.is_empty()

@@ -1,8 +1,10 @@
 //! Looks at the disk, and keeps "it is not there" apart from "it cannot be seen".
 
+use std::ffi::OsStr;
 use std::fs::{DirEntry, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
@@ -67,8 +69,46 @@ pub fn open_without_links(_: &Path) -> io::Result<OwnedFd> {
 }
 
 /// A path that leads to exactly the file behind `descriptor`.
-pub fn path_of_descriptor(descriptor: &OwnedFd) -> PathBuf {
+pub fn path_of_descriptor(descriptor: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+#[cfg(target_os = "linux")]
+pub fn make_named_pipe(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mkfifoat(
+        rustix::fs::CWD,
+        path,
+        rustix::fs::Mode::RUSR,
+    )?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn make_named_pipe(_: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Whether a file that is open for reading can change only by a new open of its one name.
+pub fn is_sealed(file: &std::fs::File) -> bool {
+    #[cfg(target_os = "linux")]
+    let may_have_writers = super::linux::may_have_writers(file);
+    #[cfg(not(target_os = "linux"))]
+    let may_have_writers = true;
+    !may_have_writers && file.metadata().is_ok_and(|metadata| metadata.nlink() <= 1)
+}
+
+/// Whether the file system of `folder` takes `a` and `A` for one name.
+pub fn ignores_case(folder: &Path) -> bool {
+    let swap_case = |byte: &u8| byte ^ if byte.is_ascii_alphabetic() { 0x20 } else { 0 };
+    let inode = |path: PathBuf| path.symlink_metadata().ok().map(|metadata| metadata.ino());
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut paths = entries.map(|entry| entry.path()).chain([folder.into()]);
+    let verdict = paths.find_map(|path| {
+        let name = path.file_name()?.as_bytes();
+        let other: Vec<_> = name.iter().map(swap_case).collect();
+        let twin = (other != name).then(|| path.with_file_name(OsStr::from_bytes(&other)))?;
+        Some(inode(twin) == Some(inode(path)?))
+    });
+    verdict == Some(true)
 }
 
 /// Every entry of `folder`, or an error: part of a listing must never pass for the whole.
@@ -133,7 +173,7 @@ fn enter(trace: &mut Trace, name: &Path) {
 }
 
 /// Tells one state of a file from another. Symbolic links are followed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stamp {
     device: u64,
     inode: u64,

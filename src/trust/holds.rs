@@ -1,4 +1,4 @@
-//! Keeps commands from changing the policy through the one gap in its mask.
+//! Without a supervisor, keeps commands from changing the policy through the gap in its mask.
 //!
 //! A mask covers one file. When an editor puts another file under that name, commands that are
 //! already running can write the new one. Until they have ended, each version of the file is held.
@@ -44,7 +44,15 @@ struct RunningCall {
     stamps: Vec<Option<Stamp>>,
     profiles: Vec<Arc<Profile>>,
     /// Asked late, since the host's fence is known only once a cell has been set up.
-    is_masked: Box<dyn Fn() -> bool + Send + Sync>,
+    guarded: Box<dyn Fn() -> Guarded + Send + Sync>,
+}
+
+/// How the sandbox keeps a call from writing the policy.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guarded {
+    Not,
+    ByMask,
+    ByName,
 }
 
 impl std::fmt::Debug for RunningCall {
@@ -71,10 +79,15 @@ impl RunningCall {
         }
         // Behind its mask, only the owner can have changed the same file in place.
         let is_same_file = before.map(Stamp::without_content) == now.map(Stamp::without_content);
-        if is_same_file && (self.is_masked)() {
+        let guarded = (self.guarded)();
+        if is_same_file && guarded != Guarded::Not {
             return false;
         }
         let trace = fs::trace(file);
+        // The owner may have turned a link to a name that the supervisor does not know.
+        if guarded == Guarded::ByName && trace.links.is_empty() {
+            return false;
+        }
         let roots = self
             .profiles
             .iter()
@@ -137,12 +150,11 @@ impl Records {
 }
 
 impl LivePolicy {
-    /// Call it before the permit's first process starts. `is_masked` tells whether the sandbox
-    /// protects files in the workspace.
+    /// Call it before the permit's first process starts.
     pub fn expose(
         self: &Arc<Self>,
         permit: &Permit,
-        is_masked: impl Fn() -> bool + Send + Sync + 'static,
+        guarded: impl Fn() -> Guarded + Send + Sync + 'static,
     ) -> Exposure {
         let call = Arc::new(RunningCall {
             stamps: self
@@ -155,7 +167,7 @@ impl LivePolicy {
                 .contexts()
                 .map(|context| context.profile.clone())
                 .collect(),
-            is_masked: Box::new(is_masked),
+            guarded: Box::new(guarded),
         });
         let mut running = self.holds.running.locked();
         running.next_id += 1;

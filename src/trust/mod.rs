@@ -7,6 +7,7 @@ mod select;
 mod watcher;
 
 pub use holds::Exposure;
+pub use holds::Guarded;
 pub use live::LivePolicy;
 pub use record::{Reach, TrustRecord};
 pub use select::{Selected, Withheld, compile, find_file, inspect};

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
+use super::protection::ProtectionSpec;
 use crate::model::paths::Raw;
 
 #[serde_as]
@@ -15,6 +16,12 @@ pub struct Grant {
     pub access: Access,
     /// The owner did not write it, so it is left out if a cell cannot reach it.
     pub is_optional: bool,
+}
+
+impl Grant {
+    pub fn is_device(&self) -> bool {
+        self.path.starts_with("/dev") && !self.path.starts_with("/dev/shm")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,8 +49,23 @@ pub struct Layout {
     /// Mounts that a cell confirms before each request.
     #[serde_as(as = "Vec<Raw>")]
     pub recheck: Vec<PathBuf>,
-    /// Without mounts: the grants, with the hidden and protected paths cut out of them.
-    pub carved: Vec<Grant>,
+    /// Without mounts, what Landlock allows: the grants, and a few files of `/dev` and `/proc`.
+    /// Without a supervisor too, the masks are cut out of them.
+    pub bare_grants: Vec<Grant>,
+    pub supervision: Option<Supervision>,
+}
+
+/// What a cell's supervisor does.
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Supervision {
+    /// Commands cannot write below these. The supervisor writes for them, and needs no mount to
+    /// protect a file.
+    #[serde_as(as = "Vec<Raw>")]
+    pub roots: Vec<PathBuf>,
+    /// It also hides by name.
+    pub checks_reads: bool,
+    pub protection: ProtectionSpec,
 }
 
 impl Layout {
@@ -75,6 +97,19 @@ impl Layout {
     /// The hidden paths, then the protected ones.
     pub fn masks(&self) -> impl Iterator<Item = &PathBuf> {
         self.hidden.iter().chain(&self.protected)
+    }
+
+    /// The protected paths that need a mount.
+    pub fn read_only_masks(&self) -> &[PathBuf] {
+        if self.supervision.is_some() {
+            &[]
+        } else {
+            &self.protected
+        }
+    }
+
+    pub fn mounted_masks(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.iter().chain(self.read_only_masks())
     }
 
     /// Takes out `top`, and all that lies below it.

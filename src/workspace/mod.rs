@@ -1,21 +1,23 @@
 //! What is hidden or protected, and where it is on the disk.
 //!
 //! A `Scan` knows where such files are in the workspace. A `View` lays one profile over the disk
-//! as it is now, and gives the `Layout` that a cell applies.
+//! as it is now, and gives the `Layout` that a cell applies. There, `Protection` judges each change.
 
+pub mod bulk;
 mod gitlinks;
 mod layout;
 mod patterns;
+pub mod protection;
 mod scan;
 mod view;
 
 use std::io;
 use std::path::PathBuf;
 
-pub use layout::{Access, Grant, Layout};
+pub use layout::{Access, Grant, Layout, Supervision};
 pub use patterns::is_secret_file_name;
 pub use scan::{Scan, ScanSpec, Staleness};
-pub use view::{MaskSpec, View, ViewInputs, create_missing_folders, preview};
+pub use view::{ABI_WITH_MOVES, MaskSpec, View, ViewInputs, create_missing_folders, preview};
 
 use crate::model::PathPatternError;
 use crate::model::text::{cause, quote};

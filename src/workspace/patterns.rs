@@ -7,13 +7,21 @@ use std::path::{Path, PathBuf};
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::ScanSpec;
 use crate::model::paths::{is_under_any, normalize};
 use crate::model::{PathPatternError, is_glob, is_outside};
 use crate::sys::user;
 
 const HARMLESS_ENV_ENDINGS: [&str; 3] = [".example", ".sample", ".template"];
 /// Clients, editors and git act on these outside the sandbox.
-const PROTECTED_NAMES: [&str; 9] = [
+const PROTECTED_NAMES: [&str; 16] = [
+    "opencode.json",
+    "opencode.jsonc",
+    ".opencode",
+    ".kiro",
+    ".roo",
+    ".windsurf",
+    ".zed",
     ".mcp.json",
     ".envrc",
     ".vscode",
@@ -24,6 +32,9 @@ const PROTECTED_NAMES: [&str; 9] = [
     ".gemini",
     ".husky",
 ];
+
+/// Its `hooks` is protected, and the rest of it is not.
+pub const GITHUB: &str = ".github";
 
 /// One of a profile's two lists, sorted into plain paths and patterns that need a search.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -87,9 +98,16 @@ pub struct Patterns {
 }
 
 impl Patterns {
-    pub fn new(root: &Path, hide: &[String], protect: &[String]) -> Result<Self, PathPatternError> {
+    pub fn new(spec: &ScanSpec) -> Result<Self, PathPatternError> {
+        let ScanSpec {
+            workspace: root,
+            hide,
+            protect,
+            ..
+        } = spec;
         let compile = |patterns: &[String]| {
             let mut builder = GitignoreBuilder::new(root);
+            builder.case_insensitive(spec.ignores_case)?;
             patterns
                 .iter()
                 .try_for_each(|pattern| builder.add_line(None, pattern).map(drop))?;
@@ -140,8 +158,9 @@ pub fn is_secret_file_name(name: &OsStr) -> bool {
                 .any(|end| name.ends_with(end.as_bytes())))
 }
 
-pub fn is_protected_name(name: &OsStr) -> bool {
+pub fn is_protected_name(folder: &Path, name: &OsStr) -> bool {
     PROTECTED_NAMES.iter().any(|protected| name == *protected)
+        || (name == "hooks" && folder.ends_with(GITHUB))
 }
 
 #[cfg(test)]
@@ -173,7 +192,12 @@ mod tests {
 
     #[test]
     fn the_owner_can_take_back_a_built_in_name() {
-        let patterns = Patterns::new("/work".as_ref(), &["!/.env".into()], &[]).unwrap();
+        let patterns = Patterns::new(&ScanSpec {
+            workspace: "/work".into(),
+            hide: vec!["!/.env".into()],
+            ..ScanSpec::default()
+        })
+        .unwrap();
         assert!(!patterns.hides("/work/.env".as_ref(), false, true));
         assert!(patterns.hides("/work/sub/.env".as_ref(), false, true));
     }

@@ -9,29 +9,18 @@ use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::ViewError;
+use serde::{Deserialize, Serialize};
+use serde_with::serde_as;
+
 use super::gitlinks::Gitlinks;
 use super::patterns::{Patterns, is_protected_name, is_secret_file_name};
+use super::{ViewError, bulk};
 use crate::git;
 use crate::host::system;
+use crate::model::paths::Raw;
 use crate::sys::fs::{self, Stamp};
 use crate::sys::inotify::FolderWatch;
 
-/// Folders that tools fill. If git ignores one, the built-in lists apply only to its top level.
-/// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`,
-/// are not listed.
-const BULK_NAMES: [&str; 10] = [
-    "node_modules",
-    "target",
-    ".venv",
-    "venv",
-    "__pycache__",
-    ".tox",
-    ".gradle",
-    ".next",
-    ".cache",
-    ".mypy_cache",
-];
 const GIT_DATA_NAMES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
 /// A mask cannot name a longer path, since a cell puts its own prefix in front.
 const MAX_MASK_PATH_BYTES: usize = 3800;
@@ -52,7 +41,7 @@ pub enum Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Zone {
     Tree,
-    /// The top of a folder that tools fill.
+    /// The top of a folder that tools fill. The built-in names count no deeper.
     BulkTop,
     /// Only the owner's own patterns apply.
     Bulk,
@@ -60,10 +49,14 @@ enum Zone {
 }
 
 /// What to scan. Profiles that agree on this share one scan.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[serde_as]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScanSpec {
+    #[serde_as(as = "Raw")]
     pub workspace: PathBuf,
+    #[serde_as(as = "Option<Raw>")]
     pub outside_git_dir: Option<PathBuf>,
+    pub ignores_case: bool,
     pub hide: Vec<String>,
     pub protect: Vec<String>,
 }
@@ -107,7 +100,7 @@ fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, top: &'a Path) -> impl Iterator<I
 impl Scan {
     pub fn new(spec: ScanSpec) -> Result<Self, ViewError> {
         Ok(Self {
-            patterns: Patterns::new(&spec.workspace, &spec.hide, &spec.protect)?,
+            patterns: Patterns::new(&spec)?,
             spec,
             found: BTreeMap::new(),
             gitlinks: Gitlinks::default(),
@@ -135,6 +128,15 @@ impl Scan {
             .iter()
             .map(|(path, kind)| (path, *kind))
             .chain(behind_gitlinks.map(|path| (path, Finding::GitControl)))
+    }
+
+    /// Whether the path is masked for its name alone.
+    pub fn is_found_by_name(&self, path: &Path) -> bool {
+        let by_name = [Finding::Hidden, Finding::Protected, Finding::GitControl];
+        self.found
+            .get(path)
+            .is_some_and(|finding| by_name.contains(finding))
+            || self.gitlinks.controls.contains(path)
     }
 
     /// With nothing changed, this is one read, one stat, and another for each repository.
@@ -297,7 +299,9 @@ impl Scan {
                     .filter(|control| !self.found.contains_key(control)),
             );
         }
-        self.must_follow_gitlinks |= name == ".git";
+        if name == ".git" {
+            self.must_follow_gitlinks = true;
+        }
         let subfolder = self.visit(folder, name, metadata.file_type(), zone);
         self.walk(subfolder.into_iter().collect());
     }
@@ -368,15 +372,17 @@ impl Scan {
         zone: Zone,
     ) -> Option<(PathBuf, Zone)> {
         let is_control = zone != Zone::Bulk && is_git_control(folder, name, kind, zone);
-        let is_ordinary =
-            kind.is_file() && !is_control && !name.as_encoded_bytes().starts_with(b".");
+        let is_ordinary = kind.is_file()
+            && !is_control
+            && !name.as_encoded_bytes().starts_with(b".")
+            && !is_protected_name(folder, name);
         if is_ordinary && self.patterns.is_empty() {
             return None;
         }
         let path = folder.join(name);
         let has_built_ins = matches!(zone, Zone::Tree | Zone::BulkTop);
         let is_secret = has_built_ins && is_secret_file_name(name) && !path.is_dir();
-        let is_protected = is_control || (has_built_ins && is_protected_name(name));
+        let is_protected = is_control || (has_built_ins && is_protected_name(folder, name));
         let is_folder =
             kind.is_dir() || (kind.is_symlink() && !self.patterns.is_empty() && path.is_dir());
         let finding = if self.patterns.hides(&path, is_folder, is_secret) {
@@ -411,35 +417,14 @@ impl Scan {
             _ if system::needs_no_search(path) => None,
             Zone::Git if is_named(&GIT_DATA_NAMES) && !path.join("config").is_file() => None,
             Zone::Tree | Zone::BulkTop if name == ".git" => Some(Zone::Git),
-            Zone::Tree if is_named(&BULK_NAMES) && self.is_ignored(path) => Some(Zone::BulkTop),
+            Zone::Tree
+                if bulk::has_bulk_name(name) && bulk::is_ignored(&self.spec.workspace, path) =>
+            {
+                Some(Zone::BulkTop)
+            }
             Zone::BulkTop => self.patterns.adds_names().then_some(Zone::Bulk),
             zone => Some(zone),
         }
-    }
-
-    fn is_ignored(&self, folder: &Path) -> bool {
-        // Tools such as venv and mypy put a `.gitignore` holding `*` in their own folder.
-        let inside = folder.join("entry");
-        let mut holders = folder
-            .ancestors()
-            .take_while(|holder| holder.starts_with(&self.spec.workspace));
-        let verdict = holders.find_map(|holder| {
-            let text = crate::config::read_text(&holder.join(".gitignore")).ok()?;
-            let name = folder.file_name()?.to_str()?;
-            let mut builder = ignore::gitignore::GitignoreBuilder::new(holder);
-            // Compiling a whole file of patterns costs milliseconds, and only those that name the
-            // folder matter.
-            for line in text
-                .lines()
-                .filter(|line| line.contains(name) || line.trim() == "*")
-            {
-                let _ = builder.add_line(None, line);
-            }
-            let matcher = builder.build().ok()?;
-            let matched = matcher.matched_path_or_any_parents(&inside, false);
-            (!matched.is_none()).then(|| matched.is_ignore())
-        });
-        verdict == Some(true)
     }
 
     /// Every file in the scanned folders that has one of these devices and inodes.

@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::support::repository_file;
 
 /// Each may use only those before it. `docs/architecture.md` says what each is for.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "model",
     "sys",
     "config",
@@ -16,6 +16,7 @@ const LAYERS: [&str; 19] = [
     "host",
     "trust",
     "workspace",
+    "changes",
     "proxy",
     "sandbox",
     "engine",

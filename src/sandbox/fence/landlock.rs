@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
@@ -10,13 +10,13 @@ use landlock::{
 };
 
 use super::{is_out_of_reach, open_exactly};
+use crate::host::system;
+use crate::model::paths::is_under_any;
 use crate::sandbox::SetupError;
 use crate::sandbox::wire::During;
 use crate::workspace::{Access, Layout};
 
 const NEWEST_KNOWN_ABI: u32 = 10;
-/// Before this ABI, any ruleset forbids every rename and link between folders.
-pub const ABI_WITH_MOVES: u32 = 2;
 
 /// The kernel's Landlock ABI, or 0 without Landlock. `MCP_SHELL_LANDLOCK_ABI` lowers it, to try an
 /// older kernel's fence.
@@ -35,13 +35,19 @@ fn built<T>(result: Result<T, landlock::RulesetError>) -> Result<T, SetupError> 
         .during("making a Landlock ruleset")
 }
 
-struct Builder {
+struct Builder<'a> {
+    /// Where a supervisor does the writing.
+    supervised: &'a [PathBuf],
     abi: ABI,
     ruleset: RulesetCreated,
 }
 
-impl Builder {
-    fn new(abi: u32, scopes: BitFlags<Scope>) -> Result<Self, SetupError> {
+impl<'a> Builder<'a> {
+    fn new(
+        abi: u32,
+        scopes: BitFlags<Scope>,
+        supervised: &'a [PathBuf],
+    ) -> Result<Self, SetupError> {
         let abi = ABI::from(abi as i32);
         let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut ruleset = built(strict.handle_access(AccessFs::from_all(abi)))?;
@@ -50,6 +56,7 @@ impl Builder {
             ruleset = built(ruleset.scope(scopes))?;
         }
         Ok(Self {
+            supervised,
             abi,
             ruleset: built(ruleset.create())?,
         })
@@ -62,6 +69,10 @@ impl Builder {
         let mut rights = match access {
             Access::List => AccessFs::ReadDir.into(),
             Access::Read => AccessFs::from_read(self.abi),
+            // Binding a socket is not handed over, and loses nothing.
+            Access::Write if is_under_any(path, self.supervised) => {
+                AccessFs::from_read(self.abi) | AccessFs::MakeSock
+            }
             Access::Write => AccessFs::from_all(self.abi),
         };
         rights.set(AccessFs::ResolveUnix, with_sockets || kind.is_socket());
@@ -100,10 +111,18 @@ pub fn for_mount_view(
     } else {
         BitFlags::empty()
     };
-    let mut builder = Builder::new(abi, scopes)?;
+    let supervised = supervised_roots(layout);
+    let mut builder = Builder::new(abi, scopes, supervised)?;
 
     builder.allow("/".as_ref(), Access::Read, false)?;
-    builder.allow("/dev".as_ref(), Access::Write, false)?;
+    if supervised.iter().any(|root| root.starts_with("/dev")) {
+        // A right on all of it would reach that root.
+        for device in system::DEVICES.into_iter().chain(["/dev/pts"]) {
+            builder.allow(device.as_ref(), Access::Write, false)?;
+        }
+    } else {
+        builder.allow("/dev".as_ref(), Access::Write, false)?;
+    }
     for private in ["/tmp", "/dev/shm"].map(Path::new) {
         // A right on a folder reaches the mounts below it, and those may hold the host's sockets.
         builder.allow(private, Access::Write, !layout.holds_grant(private))?;
@@ -118,10 +137,31 @@ pub fn for_mount_view(
     builder.finish()
 }
 
+fn supervised_roots(layout: &Layout) -> &[PathBuf] {
+    layout
+        .supervision
+        .as_ref()
+        .map_or(&[], |supervision| &supervision.roots)
+}
+
 pub fn for_bare_host(layout: &Layout, abi: u32) -> Result<OwnedFd, SetupError> {
-    let mut builder = Builder::new(abi, Scope::AbstractUnixSocket | Scope::Signal)?;
-    for grant in &layout.carved {
+    let scopes = Scope::AbstractUnixSocket | Scope::Signal;
+    with_bare_grants(Builder::new(abi, scopes, supervised_roots(layout))?, layout)?.finish()
+}
+
+/// Without mounts, this is what holds the supervisor to the command's grants.
+pub fn for_supervisor(layout: &Layout, abi: u32) -> Result<OwnedFd, SetupError> {
+    let mut builder = with_bare_grants(Builder::new(abi, BitFlags::empty(), &[])?, layout)?;
+    builder.allow("/proc".as_ref(), Access::Read, false)?;
+    builder.finish()
+}
+
+fn with_bare_grants<'a>(
+    mut builder: Builder<'a>,
+    layout: &Layout,
+) -> Result<Builder<'a>, SetupError> {
+    for grant in &layout.bare_grants {
         builder.allow_if_in_reach(&grant.path, grant.access)?;
     }
-    builder.finish()
+    Ok(builder)
 }

@@ -1,10 +1,10 @@
 //! Puts up the fence on Linux. All but `landlock_abi` runs in a helper process.
 
-mod broker;
 mod landlock;
 mod mounts;
 mod network;
 mod seccomp;
+mod supervisor;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -15,12 +15,14 @@ use rustix::process::{DumpableBehavior, Pid, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 pub use self::landlock::abi as landlock_abi;
-use super::SetupError;
+pub use self::supervisor::Supervisor;
 use super::wire::{During, NetworkSetup, Setup};
+use super::{NoSupervisor, SetupError};
 use crate::model::Level;
+use crate::sys::channel::Channel;
 use crate::sys::spawn::Restrictions;
 use crate::sys::{self, linux};
-use crate::workspace::Layout;
+use crate::workspace::{ABI_WITH_MOVES, Layout};
 
 /// Opens a path of the layout. Links were resolved when the layout was made, so one that is met
 /// now is a swap.
@@ -52,9 +54,22 @@ pub fn counts_processes_by_namespace() -> bool {
     linux::kernel_version() >= (5, 14)
 }
 
+/// What can be known before a cell has tried.
+pub fn obstacle_to_supervisor(landlock_abi: u32) -> Option<NoSupervisor> {
+    let ptrace_scope = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    if landlock_abi == 0 {
+        Some(NoSupervisor::NoLandlock)
+    } else if linux::kernel_version() < (5, 14) {
+        Some(NoSupervisor::OldKernel)
+    } else {
+        matches!(ptrace_scope.first(), Some(b'2' | b'3')).then_some(NoSupervisor::Yama)
+    }
+}
+
 pub fn prepare_nursery(has_namespaces: bool) -> Result<(), SetupError> {
     rustix::thread::set_name(c"shellfence-cell").during("naming the helper")?;
     adopt_orphans()?;
+    supervisor::prepare_turns().during("making the supervisors' lock")?;
     if has_namespaces {
         enter_user_namespace()?;
         mounts::make_store()?;
@@ -104,39 +119,57 @@ pub fn isolate(setup: &Setup, network: Option<OwnedFd>) -> Result<Vec<OwnedFd>, 
 
 /// Completes the fence around the calling process, and returns what each command gets on top.
 /// Optional grants that are out of reach are taken out of `layout`.
-pub fn confine(setup: &Setup, layout: &mut Layout) -> Result<Restrictions, SetupError> {
-    let abi = setup.landlock_abi;
-    let has_host_network = matches!(setup.network, NetworkSetup::Host);
-    match setup.level {
-        Level::Off => Ok(Restrictions::default()),
-        Level::Namespaces => {
-            mounts::build(layout)?;
-            drop_privileges()?;
-            // The mounts are a whole fence, and builds cannot do without renames.
-            if abi >= landlock::ABI_WITH_MOVES {
-                let ruleset = landlock::for_mount_view(layout, abi, has_host_network)?;
-                linux::landlock_restrict(&ruleset).during("applying Landlock")?;
-            }
-            Ok(Restrictions::default())
-        }
-        Level::Landlock | Level::Outer => {
-            drop_privileges()?;
-            let ruleset = landlock::for_bare_host(layout, abi)?;
-            let broker = broker::Broker::start(&layout.carved).during("starting the broker")?;
-            linux::landlock_restrict(&ruleset).during("applying Landlock")?;
-            if let Some(listener) =
-                seccomp::confine_on_bare_host(abi, has_host_network).during("applying seccomp")?
-            {
-                broker.serve(listener).during("starting the broker")?;
-            }
-            // Without a PID namespace, only a Landlock domain of its own keeps a command away
-            // from its cell.
-            Ok(Restrictions {
-                landlock_ruleset: Some(ruleset),
-                seccomp_filter: seccomp::for_signals(abi).during("compiling a seccomp filter")?,
-            })
-        }
+pub fn confine(
+    setup: &Setup,
+    layout: &mut Layout,
+    server: &Channel,
+) -> Result<(Restrictions, Option<Supervisor>), SetupError> {
+    if setup.level == Level::Off {
+        return Ok(Default::default());
     }
+    let abi = setup.landlock_abi;
+    let has_mounts = setup.level == Level::Namespaces;
+    let has_host_network = matches!(setup.network, NetworkSetup::Host);
+    let restrict =
+        |ruleset: &OwnedFd| linux::landlock_restrict(ruleset).during("applying Landlock");
+    if has_mounts {
+        mounts::build(layout)?;
+    }
+    drop_privileges()?;
+    let is_supervised = layout.supervision.is_some();
+    let ruleset = match has_mounts {
+        false => Some(landlock::for_bare_host(layout, abi)?),
+        // The mounts are a whole fence, and builds cannot do without renames.
+        true if abi < ABI_WITH_MOVES && !is_supervised => None,
+        true => Some(landlock::for_mount_view(layout, abi, has_host_network)?),
+    };
+    if is_supervised && !has_mounts && abi >= ABI_WITH_MOVES {
+        restrict(&landlock::for_supervisor(layout, abi)?)?;
+    }
+
+    // What follows binds only this thread, and the commands that it starts.
+    let start = |supervision| Supervisor::start(setup, layout, supervision, server);
+    let supervisor = layout.supervision.as_ref().map(start).transpose()?;
+    ruleset.iter().try_for_each(restrict)?;
+    let mut restrictions = Restrictions::default();
+    if !has_mounts {
+        seccomp::confine_on_bare_host(abi, has_host_network, is_supervised)
+            .during("applying seccomp")?;
+        // Without a PID namespace, only a Landlock domain of its own keeps a command away from its
+        // cell.
+        restrictions.landlock_ruleset = ruleset;
+        restrictions.seccomp_filter =
+            seccomp::for_signals(abi).during("compiling a seccomp filter")?;
+    }
+    if let Some((supervisor, supervision)) = supervisor.as_ref().zip(layout.supervision.as_ref()) {
+        match seccomp::hand_over(abi, has_mounts, supervision.checks_reads) {
+            Err(taken) if taken.raw_os_error() == Some(libc::EBUSY) => {
+                Err(SetupError::NoSupervisor(taken.into()))
+            }
+            listener => supervisor.serve(listener.during("applying seccomp")?),
+        }?;
+    }
+    Ok((restrictions, supervisor))
 }
 
 /// With `no_new_privs`, not even root gets a capability back by running a program.

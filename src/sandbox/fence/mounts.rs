@@ -14,6 +14,7 @@ use rustix::mount::{
 };
 
 use super::{file_type, is_out_of_reach, open_exactly};
+use crate::host::system::DEVICES;
 use crate::sandbox::SetupError;
 use crate::sandbox::wire::During;
 use crate::sys::linux::{self, MountDepth};
@@ -24,13 +25,7 @@ const STORE: &str = "/dev/pts";
 /// `/tmp` and `/dev/shm` together. They live in memory.
 const STORE_OPTIONS: &std::ffi::CStr = c"size=2g,nr_inodes=1m";
 const PRIVATE_FOLDERS: [(&str, &str); 2] = [("tmp", "/tmp"), ("shm", "/dev/shm")];
-const DEVICES: [&str; 5] = [
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-];
+
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -322,14 +317,16 @@ fn hide_closed_folders(layout: &mut Layout) {
 }
 
 fn mask(layout: &Layout) -> Result<(), SetupError> {
-    for grant in layout
-        .grants
-        .iter()
-        .filter(|grant| grant.access == Access::Write)
-    {
-        pin_folders(layout, &grant.path)?;
+    if layout.supervision.is_none() {
+        for grant in layout
+            .grants
+            .iter()
+            .filter(|grant| grant.access == Access::Write)
+        {
+            pin_folders(layout, &grant.path)?;
+        }
     }
-    for path in &layout.protected {
+    for path in layout.read_only_masks() {
         let target = open_exactly(path)?;
         attach_to(&copy_tree(&target, READ_ONLY)?, &target, path)?;
     }

@@ -10,13 +10,15 @@ use seccompiler::{
     sock_filter,
 };
 
-use super::broker;
+use super::supervisor;
 use crate::sys::linux::seccomp::{Listener, install};
 
 // These are newer than the libc crate's tables, and have one number on every architecture.
+pub const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
+const ABI_WITH_TRUNCATION: u32 = 3;
 const F_SETOWN_EX: u64 = 15;
 const FIOSETOWN: u64 = 0x8901;
 const SIOCSPGRP: u64 = 0x8902;
@@ -26,7 +28,9 @@ const FS_IOC_ENABLE_VERITY: u64 = 0x4080_6685;
 /// Ways round the other fences, and parts of the kernel that no build needs.
 /// Mounting is not here: it takes a capability, and without a new user namespace there is no way to
 /// one.
-const NEVER: [c_long; 13] = [
+const NEVER: [c_long; 15] = [
+    SETXATTRAT,
+    REMOVEXATTRAT,
     libc::SYS_io_uring_setup,
     libc::SYS_io_uring_enter,
     libc::SYS_io_uring_register,
@@ -57,15 +61,38 @@ const SHARED_WITH_THE_HOST: [c_long; 13] = [
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
 ];
-const EXTENDED_ATTRIBUTES: [c_long; 8] = [
+/// Ways to change a file, or to make one, that need no descriptor for writing. The last five make
+/// and remove btrfs subvolumes.
+const CHANGING_IOCTLS: [u64; 8] = [
+    libc::FS_IOC_SETFLAGS as _,
+    FS_IOC_FSSETXATTR,
+    FS_IOC_ENABLE_VERITY,
+    0x5000_9401,
+    0x5000_940e,
+    0x5000_940f,
+    0x5000_9417,
+    0x5000_9418,
+];
+/// What Landlock does not judge, on a host with neither mounts nor a supervisor.
+const ATTRIBUTES: &[c_long] = &[
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    FCHMODAT2,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
     libc::SYS_setxattr,
     libc::SYS_lsetxattr,
     libc::SYS_fsetxattr,
     libc::SYS_removexattr,
     libc::SYS_lremovexattr,
     libc::SYS_fremovexattr,
-    SETXATTRAT,
-    REMOVEXATTRAT,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
 ];
 /// Each takes a process id first.
 const SCHEDULING: [c_long; 4] = [
@@ -106,6 +133,14 @@ impl Refusals {
             refusals.when(call, [has_bits(0, libc::CLONE_NEWUSER)]);
         }
         refusals
+    }
+
+    /// Changes that no supervisor would see.
+    fn unsupervisable(&mut self) -> &mut Self {
+        for request in CHANGING_IOCTLS {
+            self.when(libc::SYS_ioctl, [(1, Eq, request)]);
+        }
+        self.always(&supervisor::NOT_SUPERVISED)
     }
 
     fn sockets_except(&mut self, families: &[libc::c_int]) -> &mut Self {
@@ -191,18 +226,16 @@ pub fn confine_in_namespaces() -> io::Result<()> {
     refusals.enforce(libc::ENOSYS)
 }
 
-/// Refuses what Landlock cannot scope. Returns the listener for the broker, if this host lets there
-/// be one.
+/// Refuses what Landlock cannot scope.
 pub fn confine_on_bare_host(
     landlock_abi: u32,
     has_host_network: bool,
-) -> io::Result<Option<Listener>> {
+    is_supervised: bool,
+) -> io::Result<()> {
     // Programs fall back to older calls when one seems to be missing, but not when it is forbidden.
     let mut missing = Refusals::common();
     let mut forbidden = Refusals::default();
-    forbidden
-        .always(&SHARED_WITH_THE_HOST)
-        .always(&broker::NOT_BROKERED);
+    forbidden.always(&SHARED_WITH_THE_HOST);
     let mut families = if has_host_network {
         vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]
     } else {
@@ -226,24 +259,16 @@ pub fn confine_on_bare_host(
     for call in SCHEDULING {
         forbidden.when(call, [(0, Ne, 0)]);
     }
-    for request in [
-        libc::FS_IOC_SETFLAGS as _,
-        FS_IOC_FSSETXATTR,
-        FS_IOC_ENABLE_VERITY,
-        libc::TIOCSTI as _,
-    ] {
-        forbidden.when(libc::SYS_ioctl, [(1, Eq, request)]);
+    forbidden.when(libc::SYS_ioctl, [(1, Eq, libc::TIOCSTI as _)]);
+    if !is_supervised {
+        forbidden.unsupervisable().always(ATTRIBUTES);
     }
-    if landlock_abi < 3 {
+    if landlock_abi < ABI_WITH_TRUNCATION && !is_supervised {
         // Landlock does not see truncation yet, so it is left only to descriptors that were opened
         // for writing.
-        let opens = [
-            (libc::SYS_openat, 2),
-            #[cfg(target_arch = "x86_64")]
-            (libc::SYS_open, 1),
-        ];
+
         let mask = (libc::O_TRUNC | libc::O_ACCMODE) as u64;
-        for (call, position) in opens {
+        for &(call, position) in supervisor::OPENS {
             for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
                 forbidden.when(
                     call,
@@ -255,26 +280,56 @@ pub fn confine_on_bare_host(
         missing.always(&[libc::SYS_openat2]);
     }
     missing.enforce(libc::ENOSYS)?;
-    forbidden.enforce(libc::EPERM)?;
-    Refusals::default()
-        .always(&EXTENDED_ATTRIBUTES)
-        .enforce(libc::EOPNOTSUPP)?;
+    forbidden.enforce(libc::EPERM)
+}
 
-    let mut brokered = Refusals::default();
-    brokered.always(&broker::attribute_calls());
-    if landlock_abi < super::landlock::ABI_WITH_MOVES {
-        brokered.always(broker::MOVE_CALLS);
-    }
-    match Listener::install(&brokered.compile(libc::SECCOMP_RET_USER_NOTIF)?) {
-        Ok(listener) => Ok(Some(listener)),
-        // A container's manager already holds the one listener that a process may have.
-        Err(_) => {
-            Refusals::default()
-                .always(&broker::attribute_calls())
-                .enforce(libc::EPERM)?;
-            Ok(None)
+/// Hands over every call that can change a file and, with `checks_reads`, each open of one.
+pub fn hand_over(landlock_abi: u32, has_mounts: bool, checks_reads: bool) -> io::Result<Listener> {
+    let mut handed = Refusals::default();
+    handed.always(supervisor::CHANGING);
+    let lacks = |position, bits: libc::c_int| (position, MaskedEq(bits as u64), 0);
+    for &(call, at) in supervisor::OPENS {
+        for bits in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
+            handed.when(call, [has_bits(at, bits), lacks(at, libc::O_PATH)]);
+        }
+        if checks_reads {
+            handed.when(call, [lacks(at, libc::O_PATH | libc::O_DIRECTORY)]);
         }
     }
+    let mut missing = Refusals::default();
+    missing.unsupervisable();
+    // Its flags can change after they were read, so Landlock must be able to judge every open.
+    if !has_mounts || landlock_abi < ABI_WITH_TRUNCATION {
+        missing.always(&[libc::SYS_openat2]);
+    }
+    // The supervisor could no longer read such a process. It is told that the call worked.
+    let mut ignored = Refusals::default();
+    ignored.when(
+        libc::SYS_prctl,
+        [(0, Eq, libc::PR_SET_DUMPABLE as u64), (1, Eq, 0)],
+    );
+    let program = chain([
+        ignored.compile(failure(0))?,
+        missing.compile(failure(libc::ENOSYS))?,
+        handed.compile(libc::SECCOMP_RET_USER_NOTIF)?,
+    ]);
+    Listener::install(&program)
+}
+
+/// One filter in place of several, since each costs time to install. The first verdict counts.
+fn chain<const N: usize>(programs: [BpfProgram; N]) -> BpfProgram {
+    let mut whole = BpfProgram::new();
+    for next in programs {
+        let end = whole.len();
+        for (index, step) in whole.iter_mut().enumerate() {
+            if u32::from(step.code) == libc::BPF_RET && step.k == libc::SECCOMP_RET_ALLOW {
+                step.code = (libc::BPF_JMP | libc::BPF_JA) as u16;
+                step.k = (end - index - 1) as u32;
+            }
+        }
+        whole.extend(next);
+    }
+    whole
 }
 
 /// Before ABI 6, Landlock does not scope signals, and a filter cannot tell whose process an id is.

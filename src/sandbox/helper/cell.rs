@@ -11,7 +11,9 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use super::{ChildWatch, Event, files};
 use crate::model::paths::{is_under_any, normalize};
 use crate::model::{Level, Resources};
-use crate::sandbox::wire::{CellAction, CellReply, During, ExitReport, Launch, Request, Setup};
+use crate::sandbox::wire::{
+    CellAction, CellReply, During, ExitReport, Launch, Request, Setback, Setup,
+};
 use crate::sandbox::{ExitStatus, SetupError, fence};
 use crate::sys::channel::Channel;
 use crate::sys::spawn::{Program, Restrictions, spawn};
@@ -26,6 +28,7 @@ struct CellProcess {
     channel: Channel,
     watch: ChildWatch,
     restrictions: Restrictions,
+    supervisor: Option<fence::Supervisor>,
     /// The folders that a call may work in.
     readable: Vec<PathBuf>,
     recheck: Vec<PathBuf>,
@@ -43,7 +46,8 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
     drop(handles);
 
     let mut layout: Layout = channel.receive()?;
-    let restrictions = report_failure(&channel, fence::confine(&setup, &mut layout))?;
+    let (restrictions, supervisor) =
+        report_failure(&channel, fence::confine(&setup, &mut layout, &channel))?;
     report_failure(
         &channel,
         set_rlimits(setup.rlimits).during("setting limits"),
@@ -57,6 +61,7 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
         channel,
         watch,
         restrictions,
+        supervisor,
         readable: readable_folders(&layout, setup.level),
         recheck: layout.recheck,
         is_init: setup.level == Level::Namespaces,
@@ -153,10 +158,18 @@ impl CellProcess {
             CellAction::Nothing => self.reply(CellReply::Done),
             CellAction::Run(run) => self.run(&run, descriptors),
             CellAction::Open(path, purpose) => {
-                self.hand_over(files::open(&path, purpose).map_err(CellReply::CannotOpen))
+                let opened = files::open(&path, purpose);
+                let setbacks = self.end_session();
+                self.hand_over(opened.map_err(|cause| CellReply::CannotOpen(cause, setbacks)))
             }
             CellAction::Glob(pattern) => self.reply(CellReply::Matches(files::glob(&pattern))),
         }
+    }
+
+    fn end_session(&self) -> Vec<Setback> {
+        self.supervisor
+            .as_ref()
+            .map_or(Vec::new(), fence::Supervisor::end_session)
     }
 
     /// Whether a folder outside the sandbox exists is not given away.
@@ -195,15 +208,15 @@ impl CellProcess {
         };
         let report = self
             .reply(CellReply::Done)
-            .and_then(|()| self.supervise(child, deadline));
+            .and_then(|()| self.wait_for(child, deadline));
         if !self.is_init {
             // Usually nobody is left in it.
             let _ = rustix::process::kill_process_group(child, Signal::KILL);
         }
         let report = report?;
-        let has_leftovers = report.has_leftovers;
+        let is_last = report.is_last;
         self.reply(CellReply::Exited(report))?;
-        if has_leftovers {
+        if is_last {
             // The cell's end is theirs too, and need not wait for the server.
             return Err(io::Error::other("a command left processes behind"));
         }
@@ -212,7 +225,7 @@ impl CellProcess {
 
     /// Waits for `child`, and reaps the orphans that end meanwhile. A signal fails only if its
     /// target has just ended.
-    fn supervise(&mut self, child: Pid, mut deadline: Option<Instant>) -> io::Result<ExitReport> {
+    fn wait_for(&mut self, child: Pid, mut deadline: Option<Instant>) -> io::Result<ExitReport> {
         let mut was_stopped = false;
         let mut children = Children {
             first: child,
@@ -252,6 +265,12 @@ impl CellProcess {
             status,
             was_stopped,
             has_leftovers: children.any_left,
+            setbacks: self.end_session(),
+            is_last: children.any_left
+                || self
+                    .supervisor
+                    .as_ref()
+                    .is_some_and(fence::Supervisor::is_busy),
         })
     }
 

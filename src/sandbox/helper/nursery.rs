@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use indexmap::IndexSet;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::{ChildWatch, Event, WITH_NAMESPACES, cell};
@@ -23,7 +24,7 @@ struct NurseryProcess {
     has_namespaces: bool,
     /// Those that have not been reaped, so that their process ids are still theirs.
     cells: HashMap<Pid, CellId>,
-    remove_at_exit: Vec<PathBuf>,
+    remove_at_exit: IndexSet<PathBuf>,
 }
 
 /// The socket to the server is standard input.
@@ -44,7 +45,7 @@ fn start(has_namespaces: bool) -> io::Result<()> {
         prepared: fence::prepare_nursery(has_namespaces),
         has_namespaces,
         cells: HashMap::new(),
-        remove_at_exit: Vec::new(),
+        remove_at_exit: IndexSet::new(),
     };
     let mut watch = ChildWatch::new()?;
     match nursery.serve(&mut channel, &mut watch) {
@@ -89,7 +90,7 @@ impl NurseryProcess {
                     Receipt::Done
                 }
                 Order::RemoveAtExit(folder) => {
-                    self.remove_at_exit.push(folder);
+                    self.remove_at_exit.insert(folder);
                     Receipt::Done
                 }
             };

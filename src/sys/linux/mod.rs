@@ -57,12 +57,12 @@ pub fn unshare_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
 }
 
-/// Forks into new PID, mount and IPC namespaces. Returns `None` in the child, which must start
-/// no thread. Only for a process with one thread.
+/// Forks into new PID, mount and IPC namespaces. Returns `None` in the child. Only for a process
+/// with one thread.
 pub fn fork_into_namespaces() -> io::Result<Option<Pid>> {
     let flags = libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::SIGCHLD;
     // SAFETY: with no stack and no shared memory this is a fork, and the caller has one thread.
-    // libc's cached thread id goes stale, which is harmless while the child starts no thread.
+    // libc's cached id of that thread goes stale. Only calls that are aimed at it would use that.
     let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })?;
     Ok(Pid::from_raw(pid as i32))
 }
@@ -116,6 +116,45 @@ pub fn set_mount_attributes(
         )
     };
     checked(result).map(drop)
+}
+
+/// Reads another process's memory. The count is short where its mapping ends.
+pub fn read_memory(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address as usize),
+        iov_len: buffer.len(),
+    };
+    // SAFETY: the kernel writes at most `buffer`, and checks the other process's address itself.
+    let count = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
+    Ok(checked(count as libc::c_long)? as usize)
+}
+
+/// Whether any process may still write the file, which is open for reading. The kernel grants a
+/// read lease only if none can. Without leases, the answer is yes.
+pub fn may_have_writers(file: &std::fs::File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let descriptor = file.as_raw_fd();
+    // SAFETY: these take a descriptor and a number. A writer that comes during the lease raises
+    // SIGURG, which is ignored, in place of SIGIO, which is fatal.
+    unsafe {
+        libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) != 0
+            || libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_RDLCK) != 0
+            || libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_UNLCK) != 0
+    }
+}
+
+/// Leaves signals to the process's other threads.
+pub fn block_signals() {
+    let mut all = std::mem::MaybeUninit::uninit();
+    // SAFETY: sigfillset fills in the set, which pthread_sigmask then only reads.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+    }
 }
 
 pub fn is_mount_root(path: &Path) -> io::Result<bool> {

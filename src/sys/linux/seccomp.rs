@@ -1,11 +1,15 @@
 //! Installs seccomp filters, and answers the system calls that one hands over.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use seccompiler::BpfProgram;
 
 use crate::sys::checked;
+
+/// `SECCOMP_IOCTL_NOTIF_SET_FLAGS`, from Linux 6.6, and its one flag.
+const SET_FLAGS: u32 = 0x4008_2104;
+const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// Safe between fork and exec.
 pub fn install(filter: &BpfProgram) -> io::Result<()> {
@@ -32,6 +36,7 @@ fn install_with(filter: &BpfProgram, flags: libc::c_ulong) -> io::Result<libc::c
 pub struct Listener(OwnedFd);
 
 /// A system call that waits for an answer.
+#[derive(Clone, Copy)]
 pub struct Notification {
     id: u64,
     /// The calling thread.
@@ -40,12 +45,31 @@ pub struct Notification {
     pub arguments: [u64; 6],
 }
 
+impl Notification {
+    /// Whether this is `earlier` again, as after a signal.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        (self.pid, self.number, self.arguments) == (earlier.pid, earlier.number, earlier.arguments)
+    }
+}
+
 impl Listener {
     /// Fails with EBUSY if a filter of this process has a listener already.
     pub fn install(filter: &BpfProgram) -> io::Result<Self> {
-        let descriptor = install_with(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+        let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // From Linux 5.19, only a fatal signal can interrupt a call that has been received.
+        let descriptor = match install_with(
+            filter,
+            listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+        ) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                install_with(filter, listen)
+            }
+            installed => installed,
+        }? as i32;
+        // SAFETY: the request takes a number. An older kernel refuses it, and is merely slower.
+        unsafe { libc::ioctl(descriptor, SET_FLAGS as _, SYNC_WAKE_UP) };
         // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }))
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
     }
 
     pub fn receive(&self) -> io::Result<Notification> {
@@ -96,28 +120,59 @@ impl Listener {
         .map(drop)
     }
 
-    /// Makes the call return 0, or the error.
-    pub fn answer(&self, call: &Notification, result: io::Result<()>) {
-        let errno = result
-            .err()
-            .map_or(0, |error| error.raw_os_error().unwrap_or(libc::EPERM));
-        self.respond(call, errno, 0);
+    /// Makes the call fail with `errno`, or return 0 if that is 0. This and the two below fail
+    /// with ENOENT if the caller no longer waits.
+    pub fn answer(&self, call: &Notification, errno: i32) -> io::Result<()> {
+        self.respond(call, errno, 0)
     }
 
     /// Lets the kernel carry out the call. Its arguments may have changed since they were read.
-    pub fn let_through(&self, call: &Notification) {
-        self.respond(call, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    pub fn let_through(&self, call: &Notification) -> io::Result<()> {
+        self.respond(call, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
     }
 
-    fn respond(&self, call: &Notification, errno: i32, flags: u32) {
+    /// Makes the call return a copy of `file`. A signal to this thread would leave it half done.
+    pub fn answer_with(
+        &self,
+        call: &Notification,
+        file: BorrowedFd,
+        closes_on_exec: bool,
+    ) -> io::Result<()> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if closes_on_exec {
+                libc::O_CLOEXEC as u32
+            } else {
+                0
+            },
+        };
+        // SAFETY: this request reads one `seccomp_notif_addfd`.
+        let added = checked(unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_ADDFD,
+                &request,
+            )
+        });
+        match added {
+            Ok(_) => Ok(()),
+            // Most likely the caller has no room for another descriptor.
+            Err(error) => self.answer(call, error.raw_os_error().unwrap_or(libc::EMFILE)),
+        }
+    }
+
+    fn respond(&self, call: &Notification, errno: i32, flags: u32) -> io::Result<()> {
         let answer = libc::seccomp_notif_resp {
             id: call.id,
             val: 0,
             error: -errno,
             flags,
         };
-        // SAFETY: this request reads one `seccomp_notif_resp`. It fails only if the caller has
-        // gone.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
+        // SAFETY: this request reads one `seccomp_notif_resp`.
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) })
+            .map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! Cuts masks out of grants, for hosts that have only Landlock.
+//! Cuts masks out of grants, for hosts that have Landlock and no other way to mask a file.
 //!
 //! A Landlock right on a folder reaches everything below it. So a folder with a mask inside gets
 //! only what is true of all of it, and its other entries are granted one by one.
@@ -22,7 +22,7 @@ fn locate(masks: &[PathBuf], path: &Path) -> (bool, bool) {
 }
 
 impl View {
-    pub(super) fn carve(&mut self) {
+    pub(super) fn add_bare_grants(&mut self) {
         let readable = system::BARE_READABLE.map(|path| (path, Access::Read));
         let writable = system::BARE_WRITABLE.map(|path| (path, Access::Write));
         let basics = readable
@@ -33,9 +33,13 @@ impl View {
                 access,
                 is_optional: true,
             });
-        self.layout.carved = basics.filter(|grant| grant.path.exists()).collect();
+        self.layout.bare_grants = basics.filter(|grant| grant.path.exists()).collect();
         for grant in self.layout.grants.clone() {
-            self.carve_below(grant.path, grant.access);
+            if self.is_supervised {
+                self.layout.bare_grants.push(grant);
+            } else {
+                self.carve_below(grant.path, grant.access);
+            }
         }
     }
 
@@ -60,7 +64,7 @@ impl View {
                 self.carve_below(entry.path(), access);
             }
         }
-        self.layout.carved.push(Grant {
+        self.layout.bare_grants.push(Grant {
             path,
             access: true_of_all,
             is_optional: true,

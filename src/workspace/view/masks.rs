@@ -8,7 +8,7 @@ use super::sockets::HostSockets;
 use super::{View, ViewInputs};
 use crate::git;
 use crate::host::system;
-use crate::model::Level;
+use crate::model::{Level, Profile};
 use crate::sys::fs::{self, Stamp};
 use crate::sys::user;
 use crate::workspace::ViewError;
@@ -27,11 +27,13 @@ enum Mask {
 }
 
 #[derive(Default)]
-struct Masks {
-    hidden: BTreeSet<PathBuf>,
-    protected: BTreeSet<PathBuf>,
+pub(super) struct Masks {
+    pub hidden: BTreeSet<PathBuf>,
+    pub protected: BTreeSet<PathBuf>,
     /// Those that the scan does not follow.
-    named: BTreeSet<PathBuf>,
+    pub named: BTreeSet<PathBuf>,
+    /// Paths to hide that do not exist.
+    pub vacant_hidden: Vec<PathBuf>,
 }
 
 impl Masks {
@@ -52,7 +54,11 @@ fn is_below_any(set: &BTreeSet<PathBuf>, path: &Path) -> bool {
 }
 
 impl View {
-    pub(super) fn add_masks(&mut self, inputs: &ViewInputs) -> Result<(), ViewError> {
+    pub(super) fn add_masks(
+        &mut self,
+        profile: &Profile,
+        inputs: &ViewInputs,
+    ) -> Result<(), ViewError> {
         let mut masks = Masks::default();
         for path in &inputs.masks.hidden_paths {
             self.mask_path(path, Mask::Hide, &mut masks);
@@ -73,6 +79,9 @@ impl View {
         self.mask_host_secrets(&mut masks)?;
         if inputs.level == Level::Namespaces && inputs.landlock_abi < ABI_WITH_SOCKETS {
             self.mask_sockets(inputs, &mut masks)?;
+        }
+        if self.is_supervised {
+            self.layout.supervision = self.supervision(profile, inputs, &masks)?;
         }
         self.keep_needed(masks)
     }
@@ -104,7 +113,9 @@ impl View {
             return Err(ViewError::TooManyMasks(MAX_MASKS));
         }
         if self.level == Level::Namespaces {
-            let named = layout.masks().filter(|path| masks.named.contains(*path));
+            let named = layout
+                .mounted_masks()
+                .filter(|path| masks.named.contains(*path));
             // A command in another cell can remove the mount point of a grant in the shared /tmp.
             let grants = layout.grants.iter().map(|grant| &grant.path);
             let in_tmp = grants
@@ -144,7 +155,7 @@ impl View {
         }
         match mask {
             Mask::Hide if trace.exists => drop(masks.hidden.insert(trace.real)),
-            Mask::Hide => {}
+            Mask::Hide => masks.vacant_hidden.push(trace.real),
             _ if trace.exists => drop(masks.protected.insert(trace.real)),
             _ => self.vacant.push((trace.real, mask == Mask::ProtectForGit)),
         }
@@ -158,11 +169,7 @@ impl View {
                 Finding::GitControl => Mask::ProtectForGit,
                 Finding::Socket => continue,
             };
-            if path.ends_with(".git/commondir") {
-                // Git never makes one there, so a command did, and its server was killed before
-                // it could set it aside.
-                self.vacant.push((path.clone(), true));
-            } else if mask != Mask::Hide {
+            if mask != Mask::Hide {
                 self.scanned.insert(path.clone());
             }
             match path.symlink_metadata() {

@@ -2,17 +2,19 @@
 //!
 //! Making a view changes nothing on the disk.
 
+mod appearances;
 mod carve;
-mod git_repair;
 mod grants;
 mod masks;
 mod sockets;
+mod supervision;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use self::grants::create_missing_folders;
 use self::sockets::HostSockets;
+pub use self::supervision::ABI_WITH_MOVES;
 use super::patterns::MaskList;
 use super::{Layout, Scan, ScanSpec, ViewError};
 use crate::git::settings::Setting;
@@ -42,6 +44,7 @@ impl MaskSpec {
         let outside_git_dir = crate::git::outside_git_dir(&workspace)?;
         Ok(Self {
             scan: ScanSpec {
+                ignores_case: fs::ignores_case(&workspace),
                 workspace,
                 outside_git_dir,
                 hide: hide.patterns,
@@ -56,6 +59,7 @@ impl MaskSpec {
 /// What a view depends on besides the profile.
 pub struct ViewInputs<'a> {
     pub level: Level,
+    pub is_supervised: bool,
     pub masks: &'a MaskSpec,
     pub scan: Option<&'a Scan>,
     /// The private temporary folder of a host without namespaces.
@@ -75,6 +79,7 @@ struct Dependency {
 #[derive(Debug)]
 pub struct View {
     pub level: Level,
+    pub is_supervised: bool,
     pub layout: Layout,
     generation: u64,
     dependencies: Vec<Dependency>,
@@ -97,6 +102,7 @@ pub fn preview(profile: &Profile, landlock_abi: u32) -> Result<Layout, ViewError
     scan.catch_up();
     let inputs = ViewInputs {
         level: Level::Namespaces,
+        is_supervised: profile.wants_supervisor,
         masks: &masks,
         scan: Some(&scan),
         scratch: None,
@@ -109,12 +115,13 @@ impl View {
     pub fn new(profile: &Profile, inputs: &ViewInputs) -> Result<Self, ViewError> {
         let mut view = Self::fixed(inputs.level, Layout::default());
         view.generation = inputs.scan.map_or(0, |scan| scan.generation);
+        view.is_supervised = inputs.is_supervised;
         if inputs.level != Level::Off {
             view.add_grants(profile, inputs)?;
-            view.add_masks(inputs)?;
+            view.add_masks(profile, inputs)?;
         }
         if inputs.level.is_landlock_only() {
-            view.carve();
+            view.add_bare_grants();
         }
         Ok(view)
     }
@@ -123,6 +130,7 @@ impl View {
     pub fn fixed(level: Level, layout: Layout) -> Self {
         Self {
             level,
+            is_supervised: false,
             layout,
             generation: 0,
             dependencies: Vec::new(),

@@ -1,0 +1,278 @@
+//! The thread of a cell that makes every change to a granted file, in the command's place.
+//!
+//! Landlock denies commands those writes, and seccomp hands each such call to this thread. It
+//! resolves the path itself, decides by the real name, records the change, and acts on its own
+//! descriptors. For any other path it lets the call go on. The path can be swapped meanwhile, but
+//! Landlock still stands behind it.
+
+mod attributes;
+mod calls;
+mod drafts;
+mod entries;
+mod opens;
+mod paths;
+mod requester;
+mod session;
+mod turns;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use self::calls::Operation;
+pub use self::calls::{CHANGING, NOT_SUPERVISED, OPENS};
+use self::requester::Requester;
+use self::session::Session;
+pub use self::turns::prepare as prepare_turns;
+use crate::changes::Scope;
+use crate::model::Level;
+use crate::sandbox::wire::{During, Setback, Setup, SetupError};
+use crate::sys::channel::Channel;
+use crate::sys::linux;
+use crate::sys::linux::seccomp::{Listener, Notification};
+use crate::sys::sync::Lock;
+use crate::workspace::protection::Protection;
+use crate::workspace::{Access, Layout, Supervision};
+
+const STACK_BYTES: usize = 1 << 20;
+
+/// What a call comes to, if it works.
+enum Done {
+    Zero,
+    Descriptor {
+        file: OwnedFd,
+        closes_on_exec: bool,
+    },
+    /// Another thread will answer.
+    Later,
+}
+
+/// Why the supervisor does not carry out a call.
+enum Halt {
+    /// It is no business of the supervisor's, so the kernel takes it.
+    LetThrough,
+    Failed(io::Error),
+}
+
+type Answer = Result<Done, Halt>;
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self::Failed(errno.into())
+    }
+}
+
+/// What stays the same for a cell's life.
+struct Rules {
+    protection: Protection,
+    scope: Scope,
+    roots: Vec<PathBuf>,
+    /// The roots, and the temporary folders.
+    writable: Vec<PathBuf>,
+    checks_reads: bool,
+    /// Without mounts, all that may be read. Landlock cannot then hide a file, so no open for
+    /// reading is let through.
+    readable: Option<Vec<PathBuf>>,
+    umask: Mode,
+    proc: OwnedFd,
+    own_descriptors: OwnedFd,
+    server: Channel,
+}
+
+#[derive(Default)]
+struct Shared {
+    session: Mutex<Session>,
+    has_drafts: AtomicBool,
+    /// Opens of named pipes that wait for the other end.
+    waiting_opens: AtomicUsize,
+}
+
+/// The cell's handle on the thread.
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    start: mpsc::Sender<Listener>,
+}
+
+/// One handed-over call, with all that is needed to answer it.
+struct Supervised<'a> {
+    rules: &'a Rules,
+    shared: &'a Arc<Shared>,
+    session: &'a mut Session,
+    requester: Requester<'a>,
+}
+
+impl Supervisor {
+    /// The thread keeps the rights that the calling one has now. `server` is the cell's socket.
+    pub fn start(
+        setup: &Setup,
+        layout: &Layout,
+        supervision: &Supervision,
+        server: &Channel,
+    ) -> Result<Self, SetupError> {
+        let word = [0_u8];
+        linux::read_memory(std::process::id(), word.as_ptr().addr() as u64, &mut [0])
+            .map_err(|error| SetupError::NoSupervisor(error.into()))?;
+        let start = || {
+            let rules = Rules::new(setup.level, layout, supervision, server.try_clone()?)?;
+            let shared = Arc::new(Shared::default());
+            let (start, started) = mpsc::channel();
+            let theirs = shared.clone();
+            std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(move || {
+                    linux::block_signals();
+                    if let Ok(listener) = started.recv() {
+                        // Commands would wait for ever without this thread, so the cell ends with it.
+                        let serve = std::panic::AssertUnwindSafe(|| {
+                            answer_calls(&rules, &theirs, &Arc::new(listener))
+                        });
+                        drop(std::panic::catch_unwind(serve));
+                        std::process::exit(1);
+                    }
+                })?;
+            io::Result::Ok(Self { shared, start })
+        };
+        start().during("starting the supervisor")
+    }
+
+    pub fn serve(&self, listener: Listener) -> Result<(), SetupError> {
+        self.start
+            .send(listener)
+            .map_err(|_| io::ErrorKind::BrokenPipe)
+            .during("starting the supervisor")
+    }
+
+    /// Call it at the end of each request. Returns what was refused.
+    pub fn end_session(&self) -> Vec<Setback> {
+        if self.shared.has_drafts.swap(false, Ordering::SeqCst) {
+            // Any call that is handed over makes the supervisor look at its drafts.
+            let _ = rustix::fs::rmdir("");
+        }
+        std::mem::take(&mut *self.shared.session.locked()).into_setbacks()
+    }
+
+    /// Whether a command that has ended left it something to do.
+    pub fn is_busy(&self) -> bool {
+        self.shared.waiting_opens.load(Ordering::SeqCst) > 0
+    }
+}
+
+impl Rules {
+    fn new(
+        level: Level,
+        layout: &Layout,
+        supervision: &Supervision,
+        server: Channel,
+    ) -> io::Result<Self> {
+        let has_mounts = level == Level::Namespaces;
+        let scan = &supervision.protection.scan;
+        let granted = layout
+            .grants
+            .iter()
+            .filter(|grant| grant.access == Access::Write && !grant.is_device());
+        let private = ["/tmp", "/dev/shm", "/dev/pts"]
+            .map(PathBuf::from)
+            .into_iter()
+            .filter(|_| has_mounts);
+        let umask = rustix::process::umask(Mode::empty());
+        rustix::process::umask(umask);
+        let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        Ok(Self {
+            protection: Protection::new(supervision.protection.clone())
+                .map_err(io::Error::other)?,
+            scope: Scope {
+                workspace: scan.workspace.clone(),
+                outside_git_dir: scan.outside_git_dir.clone(),
+            },
+            roots: supervision.roots.clone(),
+            writable: granted
+                .map(|grant| grant.path.clone())
+                .chain(private)
+                .collect(),
+            checks_reads: supervision.checks_reads,
+            readable: (!has_mounts).then(|| {
+                layout
+                    .bare_grants
+                    .iter()
+                    .map(|grant| grant.path.clone())
+                    .collect()
+            }),
+            umask,
+            proc: open("/proc")?,
+            own_descriptors: open("/proc/self/fd")?,
+            server,
+        })
+    }
+}
+
+fn answer_calls(rules: &Rules, shared: &Arc<Shared>, listener: &Arc<Listener>) -> io::Result<()> {
+    // Before Linux 5.19, a signal can make a call start again after it has been carried out.
+    let mut unheard: Option<(Notification, Done)> = None;
+    loop {
+        let call = listener.receive()?;
+        let answer = unheard
+            .take_if(|(earlier, _)| call.repeats(earlier))
+            .map(|(_, done)| Ok(done));
+        let answer = answer.unwrap_or_else(|| {
+            let requester = Requester {
+                rules,
+                listener,
+                call: &call,
+            };
+            Supervised {
+                rules,
+                shared,
+                session: &mut shared.session.locked(),
+                requester,
+            }
+            .carry_out()
+        });
+        if send(listener, &call, &answer).is_err() && linux::kernel_version() < (5, 19) {
+            unheard = answer.ok().map(|done| (call, done));
+        }
+    }
+}
+
+fn send(listener: &Listener, call: &Notification, answer: &Answer) -> io::Result<()> {
+    match answer {
+        Ok(Done::Zero) => listener.answer(call, 0),
+        Ok(Done::Descriptor {
+            file,
+            closes_on_exec,
+        }) => listener.answer_with(call, file.as_fd(), *closes_on_exec),
+        Ok(Done::Later) => Ok(()),
+        Err(Halt::LetThrough) => listener.let_through(call),
+        Err(Halt::Failed(error)) => {
+            listener.answer(call, error.raw_os_error().unwrap_or(libc::EIO))
+        }
+    }
+}
+
+impl Supervised<'_> {
+    fn carry_out(&mut self) -> Answer {
+        self.publish_drafts();
+        match calls::decode(&self.requester)? {
+            Operation::Open { name, flags, mode } => self.open(&name, flags, mode),
+            Operation::Make { name, kind } => self.make(&name, kind),
+            Operation::Remove { name, flags } => self.remove(&name, flags),
+            Operation::Rename { from, to, flags } => self.rename(&from, &to, flags),
+            Operation::Link { from, to } => self.link(&from, &to),
+            Operation::Set { name, attribute } => self.set(&name, attribute),
+            Operation::SetUmask => {
+                self.session.is_umask_in_doubt = true;
+                Err(Halt::LetThrough)
+            }
+        }
+    }
+}

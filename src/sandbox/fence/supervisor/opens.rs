@@ -1,0 +1,242 @@
+//! Opens files for a command.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::paths::{Entry, Name, Naming, Object, Target};
+use super::turns::Turn;
+use super::{Answer, Done, Halt, Supervised, send};
+use crate::model::paths::is_under_any;
+use crate::sys::fs::path_of_descriptor;
+use crate::workspace::protection::{Act, Leave};
+
+/// Another process can make the file between the look and the act.
+const MAX_ATTEMPTS: usize = 8;
+const WAITING_STACK_BYTES: usize = 64 << 10;
+
+fn is_for_writing(flags: OFlags) -> bool {
+    [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE))
+}
+
+fn changes_content(flags: OFlags) -> bool {
+    is_for_writing(flags) || flags.contains(OFlags::TRUNC)
+}
+
+pub(super) fn descriptor(file: impl Into<std::os::fd::OwnedFd>, flags: OFlags) -> Answer {
+    Ok(Done::Descriptor {
+        file: file.into(),
+        closes_on_exec: flags.contains(OFlags::CLOEXEC),
+    })
+}
+
+impl Supervised<'_> {
+    pub(super) fn open(&mut self, name: &Name, flags: OFlags, mode: Mode) -> Answer {
+        let changes = changes_content(flags) || flags.contains(OFlags::CREATE);
+        if flags.contains(OFlags::PATH) || !(changes || self.rules.checks_reads) {
+            return Err(Halt::LetThrough);
+        }
+        let _turn = changes.then(|| Turn::to_change(&name.path)).transpose()?;
+        // Landlock alone neither hides a file nor, in its early forms, sees this truncation.
+        let is_guarded = is_for_writing(flags)
+            || (self.rules.readable.is_none() && !flags.contains(OFlags::TRUNC));
+        for _ in 0..MAX_ATTEMPTS {
+            match self.try_open(name, flags, mode) {
+                Err(Halt::Failed(error))
+                    if error.kind() == io::ErrorKind::AlreadyExists
+                        && !flags.contains(OFlags::EXCL) => {}
+                Err(Halt::LetThrough) if !is_guarded => return Err(Errno::ACCESS.into()),
+                answer => return answer,
+            }
+        }
+        Err(Errno::BUSY.into())
+    }
+
+    fn try_open(&mut self, name: &Name, flags: OFlags, mode: Mode) -> Answer {
+        let creates = flags.contains(OFlags::CREATE);
+        if creates && name.path.as_os_str().as_bytes().ends_with(b"/") {
+            self.requester.entry(name)?;
+            return Err(Errno::ISDIR.into());
+        }
+        let found = match self.requester.target(name, creates) {
+            // The supervisor would find its own files there.
+            Err(Halt::Failed(_))
+                if self.rules.readable.is_none() && name.path.starts_with("/proc") =>
+            {
+                Err(Halt::LetThrough)
+            }
+            found => found,
+        };
+        match found? {
+            Target::Absent(entry) => self.create(&entry, flags, mode),
+            Target::Found(_) if creates && flags.contains(OFlags::EXCL) => Err(Errno::EXIST.into()),
+            Target::Found(folder) if flags.contains(OFlags::TMPFILE) => {
+                self.create_nameless(&folder, flags, mode)
+            }
+            Target::Found(object) if changes_content(flags) => self.open_to_write(&object, flags),
+            Target::Found(object) => self.open_to_read(&object, flags),
+        }
+    }
+
+    /// Whether the supervisor is to make a file here, though the place is not one of its roots.
+    fn must_act_in_temporary_folder(&self, path: &Path, flags: OFlags) -> bool {
+        !is_for_writing(flags) && is_under_any(path, &self.rules.writable)
+    }
+
+    fn create(&mut self, entry: &Entry, flags: OFlags, mode: Mode) -> Answer {
+        if !self.must_act_in_temporary_folder(&entry.path, flags) {
+            self.require_supervised(&entry.path)?;
+        }
+        let leave = self.check(Act::CreateFile, &entry.path, false)?;
+        let own_flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || {
+            Ok(File::from(rustix::fs::openat(
+                &entry.folder,
+                &entry.name,
+                own_flags,
+                mode,
+            )?))
+        };
+        let file = self.with_umask(|this| {
+            this.change(&entry.path, create, |journal, act| {
+                journal.create(&entry.path, false, act)
+            })
+        })?;
+        self.note_created(&file)?;
+        match leave {
+            Leave::Granted => descriptor(file, flags),
+            Leave::AsDraft(control) => self.begin_draft(control, &file, flags),
+        }
+    }
+
+    fn create_nameless(&mut self, folder: &Object, flags: OFlags, mode: Mode) -> Answer {
+        let Naming::At(path) = self.rules.naming(folder)? else {
+            return Err(Halt::LetThrough);
+        };
+        self.require_supervised(&path)?;
+        self.check(Act::CreateFile, &path.join("#"), false)?;
+        let create = |_: &mut Self| {
+            Ok(rustix::fs::openat(
+                &folder.handle,
+                ".",
+                flags | OFlags::CLOEXEC,
+                mode,
+            )?)
+        };
+        let file = File::from(self.with_umask(create)?);
+        self.note_created(&file)?;
+        descriptor(file, flags)
+    }
+
+    fn note_created(&mut self, file: &File) -> io::Result<()> {
+        if let Some(journal) = &mut self.session.journal {
+            journal.note_created(&file.metadata()?);
+        }
+        Ok(())
+    }
+
+    /// A file that has lost its name may be an old version in the undo store.
+    pub(super) fn require_disposable(&self, object: &Object) -> Result<(), Halt> {
+        let is_own = self
+            .session
+            .journal
+            .as_ref()
+            .is_some_and(|journal| journal.has_created(&object.metadata));
+        if is_own || object.metadata.nlink() == 0 {
+            Ok(self.requester.confirm()?)
+        } else {
+            Err(Errno::ACCESS.into())
+        }
+    }
+
+    fn open_to_write(&mut self, object: &Object, flags: OFlags) -> Answer {
+        let rules = self.rules;
+        let path = match rules.naming(object)? {
+            Naming::At(path) => path,
+            Naming::Formerly(path) if self.is_supervised(&path) => {
+                self.check(Act::Write, &path, false)?;
+                self.require_disposable(object)?;
+                return self.reopen(object, flags);
+            }
+            Naming::Formerly(_) | Naming::Never => return Err(Halt::LetThrough),
+        };
+        if !self.must_act_in_temporary_folder(&path, flags) {
+            self.require_supervised(&path)?;
+        }
+        match self.check(Act::Write, &path, object.metadata.is_dir())? {
+            Leave::AsDraft(control) => self.begin_draft(control, &object.handle, flags),
+            Leave::Granted if !object.metadata.is_file() => self.reopen(object, flags),
+            Leave::Granted => {
+                let open = || rules.reopen(&object.handle, flags);
+                descriptor(
+                    self.change(&path, open, |journal, act| {
+                        journal.rewrite(&path, &object.metadata, act)
+                    })?,
+                    flags,
+                )
+            }
+        }
+    }
+
+    fn open_to_read(&mut self, object: &Object, flags: OFlags) -> Answer {
+        let path = match self.rules.naming(object)? {
+            Naming::At(path) | Naming::Formerly(path) => Some(path),
+            Naming::Never => None,
+        };
+        if let Some(path) = &path {
+            self.check(Act::Read, path, object.metadata.is_dir())?;
+        }
+        let in_workspace = path
+            .as_ref()
+            .is_some_and(|path| self.rules.scope.holds(path));
+        match (&self.rules.readable, &path) {
+            // Letting it through would open whatever has that name a moment later.
+            (None, _) if in_workspace => self.reopen(object, flags),
+            (None, _) => Err(Halt::LetThrough),
+            (Some(readable), Some(path)) if !is_under_any(path, readable) => {
+                Err(Errno::ACCESS.into())
+            }
+            (Some(_), _) => {
+                self.requester.confirm()?;
+                self.reopen(object, flags)
+            }
+        }
+    }
+
+    fn reopen(&self, object: &Object, flags: OFlags) -> Answer {
+        if !object.metadata.file_type().is_fifo() || flags.contains(OFlags::NONBLOCK) {
+            return descriptor(self.rules.reopen(&object.handle, flags)?, flags);
+        }
+        // Opening a named pipe waits for its other end, which may need the supervisor too.
+        let pipe = object.handle.try_clone()?;
+        let listener = self.requester.listener.clone();
+        let call = *self.requester.call;
+        let shared = self.shared.clone();
+        let open = move || {
+            let opened = rustix::fs::open(
+                path_of_descriptor(&pipe),
+                (flags - OFlags::NOFOLLOW) | OFlags::CLOEXEC,
+                Mode::empty(),
+            );
+            shared.waiting_opens.fetch_sub(1, Ordering::SeqCst);
+            send(
+                &listener,
+                &call,
+                &opened
+                    .map_err(Halt::from)
+                    .and_then(|file| descriptor(file, flags)),
+            )
+        };
+        self.shared.waiting_opens.fetch_add(1, Ordering::SeqCst);
+        std::thread::Builder::new()
+            .stack_size(WAITING_STACK_BYTES)
+            .spawn(open)?;
+        Ok(Done::Later)
+    }
+}

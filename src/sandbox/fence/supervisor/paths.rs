@@ -1,0 +1,326 @@
+//! Finds the file that a process means by a path, and its real name.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::requester::Requester;
+use super::{Halt, Rules};
+
+const MAX_LINKS: usize = 40;
+const DELETED: &[u8] = b" (deleted)";
+
+/// A path, as a system call gives it.
+pub struct Name {
+    folder: i32,
+    pub path: PathBuf,
+    flags: AtFlags,
+    pub resolve: ResolveFlags,
+}
+
+impl Name {
+    pub fn new(folder: u64, path: PathBuf, flags: AtFlags) -> Self {
+        Self {
+            folder: folder as i32,
+            path,
+            flags,
+            resolve: ResolveFlags::empty(),
+        }
+    }
+
+    fn follows(&self) -> bool {
+        !self.flags.contains(AtFlags::SYMLINK_NOFOLLOW)
+    }
+}
+
+/// A file that exists, whatever becomes of its name.
+pub struct Object {
+    pub handle: File,
+    pub metadata: Metadata,
+}
+
+impl Object {
+    pub fn new(handle: OwnedFd) -> io::Result<Self> {
+        let handle = File::from(handle);
+        Ok(Self {
+            metadata: handle.metadata()?,
+            handle,
+        })
+    }
+}
+
+/// A name in a folder that is held open.
+pub struct Entry {
+    pub folder: OwnedFd,
+    /// With any final slashes, which change what the kernel does.
+    pub name: OsString,
+    pub path: PathBuf,
+    pub there: Option<Object>,
+}
+
+pub enum Target {
+    Found(Object),
+    Absent(Entry),
+}
+
+/// What is known of an object's name.
+pub enum Naming {
+    At(PathBuf),
+    /// It was there, and has been removed or replaced.
+    Formerly(PathBuf),
+    /// A pipe, a socket, or a file in memory.
+    Never,
+}
+
+impl Rules {
+    fn path_of(&self, handle: &impl AsRawFd) -> io::Result<PathBuf> {
+        let text = rustix::fs::readlinkat(
+            &self.own_descriptors,
+            handle.as_raw_fd().to_string(),
+            Vec::new(),
+        )?;
+        Ok(OsString::from_vec(text.into_bytes()).into())
+    }
+
+    pub fn reopen(&self, handle: &impl AsRawFd, flags: OFlags) -> io::Result<OwnedFd> {
+        let flags = (flags - OFlags::NOFOLLOW) | OFlags::CLOEXEC | OFlags::NOCTTY;
+        Ok(rustix::fs::openat(
+            &self.own_descriptors,
+            handle.as_raw_fd().to_string(),
+            flags,
+            Mode::empty(),
+        )?)
+    }
+
+    /// A descriptor may be from a cell that has ended, and its path then means nothing here. So the
+    /// name counts only if it leads back to the file.
+    pub fn naming(&self, object: &Object) -> io::Result<Naming> {
+        let path = self.path_of(&object.handle)?;
+        let bytes = path.as_os_str().as_bytes();
+        let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
+        Ok(
+            if path.is_relative() || (bytes.starts_with(b"/memfd:") && object.metadata.nlink() == 0)
+            {
+                Naming::Never
+            } else if path.symlink_metadata().map_or_else(
+                // A command may work inside a folder that has been closed above it.
+                |error| {
+                    error.kind() == io::ErrorKind::PermissionDenied && !bytes.ends_with(DELETED)
+                },
+                |there| identity(&there) == identity(&object.metadata),
+            ) {
+                Naming::At(path)
+            } else {
+                Naming::Formerly(
+                    OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)).into(),
+                )
+            },
+        )
+    }
+}
+
+/// Unlike `Path::file_name`, this keeps a final `/` or `.`.
+fn split_off_name(path: &Path) -> Option<(&Path, &OsStr, &OsStr)> {
+    let bytes = path.as_os_str().as_bytes();
+    let end = bytes.iter().rposition(|byte| *byte != b'/')? + 1;
+    let start = bytes[..end]
+        .iter()
+        .rposition(|byte| *byte == b'/')
+        .map_or(0, |slash| slash + 1);
+    let part = OsStr::from_bytes;
+    Some((
+        part(&bytes[..start]).as_ref(),
+        part(&bytes[start..]),
+        part(&bytes[start..end]),
+    ))
+}
+
+/// For a path through one of a process's own links in `/proc`: that link, and what follows it.
+fn own_link(path: &Path, pid: u32) -> Option<(String, &Path)> {
+    if !path.starts_with("/dev") && !path.starts_with("/proc") {
+        return None;
+    }
+    let text = path.as_os_str().as_bytes();
+    if let Some(number) = ["/dev/stdin", "/dev/stdout", "/dev/stderr"]
+        .iter()
+        .position(|name| text == name.as_bytes())
+    {
+        return Some((format!("fd/{number}"), Path::new("")));
+    }
+    let by_id = format!("/proc/{pid}/");
+    let mut prefixes = ["/proc/self/", "/proc/thread-self/", &by_id].into_iter();
+    let inside = prefixes.find_map(|prefix| text.strip_prefix(prefix.as_bytes()));
+    let inside = inside.or_else(|| {
+        text.strip_prefix(b"/dev/")
+            .filter(|rest| rest.starts_with(b"fd/"))
+    })?;
+    let mut parts = inside.splitn(if inside.starts_with(b"fd/") { 3 } else { 2 }, |byte| {
+        *byte == b'/'
+    });
+    let link = match str::from_utf8(parts.next()?).ok()? {
+        "fd" => format!(
+            "fd/{}",
+            str::from_utf8(parts.next()?).ok()?.parse::<u32>().ok()?
+        ),
+        link @ ("cwd" | "root" | "exe") => link.into(),
+        _ => return None,
+    };
+    let rest = parts.next().unwrap_or_default();
+    let rest = &rest[rest.iter().take_while(|byte| **byte == b'/').count()..];
+    Some((link, OsStr::from_bytes(rest).as_ref()))
+}
+
+impl Requester<'_> {
+    /// The supervisor follows no link in `/proc` but the process's own, since it can reach more.
+    fn open_handle(&self, name: &Name, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let is_plain = name.resolve.is_empty();
+        let (base, rest) = match own_link(path, self.call.pid).filter(|_| is_plain) {
+            Some((link, rest)) => (Some(self.follow(&link)?), rest),
+            None if path.is_absolute() && is_plain => (None, path),
+            None => (Some(self.descriptor(name.folder)?), path),
+        };
+        match base {
+            Some(base) if rest.as_os_str().is_empty() => Ok(base),
+            base => {
+                let base = base.as_ref().map_or(CWD, AsFd::as_fd);
+                let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+                Ok(rustix::fs::openat2(
+                    base,
+                    rest,
+                    flags,
+                    Mode::empty(),
+                    name.resolve | ResolveFlags::NO_MAGICLINKS,
+                )?)
+            }
+        }
+    }
+
+    /// The last name of a path, which is not followed.
+    pub fn entry(&self, name: &Name) -> Result<Entry, Halt> {
+        self.entry_at(name, &name.path)
+    }
+
+    fn entry_at(&self, name: &Name, path: &Path) -> Result<Entry, Halt> {
+        // Nothing can be made, removed or renamed under these, and the kernel knows what to say.
+        let (above, written, last) = split_off_name(path)
+            .filter(|(.., last)| *last != "." && *last != "..")
+            .ok_or(Halt::LetThrough)?;
+        let folder = self
+            .open_handle(name, above, OFlags::DIRECTORY)
+            .map_err(unless_through_proc)?;
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let there = match rustix::fs::openat(&folder, last, flags, Mode::empty()) {
+            Err(Errno::NOENT) => None,
+            opened => Some(Object::new(opened?)?),
+        };
+        Ok(Entry {
+            path: self.rules.path_of(&folder)?.join(last),
+            folder,
+            name: written.into(),
+            there,
+        })
+    }
+
+    /// The file that the path leads to or, with `may_be_absent`, the place for a new one.
+    pub fn target(&self, name: &Name, may_be_absent: bool) -> Result<Target, Halt> {
+        if name.path.as_os_str().is_empty() && !name.flags.contains(AtFlags::EMPTY_PATH) {
+            return Err(Errno::NOENT.into());
+        }
+        let last_link = if name.follows() {
+            OFlags::empty()
+        } else {
+            OFlags::NOFOLLOW
+        };
+        let mut path = name.path.clone();
+        for _ in 0..MAX_LINKS {
+            let error = match self.open_handle(name, &path, last_link) {
+                Ok(handle) => return Ok(Target::Found(Object::new(handle)?)),
+                Err(error) => error,
+            };
+            let is_absent = may_be_absent && error.kind() == io::ErrorKind::NotFound;
+            if !is_absent
+                && (error.raw_os_error() != Some(libc::ELOOP)
+                    || name.resolve.contains(ResolveFlags::NO_SYMLINKS))
+            {
+                return Err(error.into());
+            }
+            // The last name may be a link that dangles, or that leads into `/proc`.
+            let entry = self.entry_at(name, &path)?;
+            match &entry.there {
+                None if may_be_absent => return Ok(Target::Absent(entry)),
+                Some(link) if link.metadata.is_symlink() => {
+                    if entry.path.starts_with("/proc") {
+                        return Err(Halt::LetThrough);
+                    }
+                    let text = rustix::fs::readlinkat(&link.handle, "", Vec::new())?;
+                    let above = split_off_name(&path).map_or(Path::new(""), |(above, ..)| above);
+                    path = above.join(OsStr::from_bytes(text.as_bytes()));
+                }
+                _ => {}
+            }
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    pub fn object(&self, name: &Name) -> Result<Object, Halt> {
+        match self.target(name, false)? {
+            Target::Found(object) => Ok(object),
+            Target::Absent(_) => Err(Errno::NOENT.into()),
+        }
+    }
+}
+
+fn unless_through_proc(error: io::Error) -> Halt {
+    if error.raw_os_error() == Some(libc::ELOOP) {
+        Halt::LetThrough
+    } else {
+        error.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_keeps_its_final_slashes_and_dots() {
+        for (path, above, written, last) in [
+            ("a", "", "a", "a"),
+            ("/a", "/", "a", "a"),
+            ("a//b//", "a//", "b//", "b"),
+            ("a/.", "a/", ".", "."),
+        ] {
+            assert_eq!(
+                split_off_name(path.as_ref()),
+                Some((above.as_ref(), written.as_ref(), last.as_ref()))
+            );
+        }
+        assert_eq!(split_off_name("//".as_ref()), None);
+    }
+
+    #[test]
+    fn only_a_processs_own_links_are_followed() {
+        let link = |path: &'static str| own_link(path.as_ref(), 7);
+        assert_eq!(link("/dev/stdout"), Some(("fd/1".into(), "".as_ref())));
+        assert_eq!(
+            link("/dev/fd/3//a/b"),
+            Some(("fd/3".into(), "a/b".as_ref()))
+        );
+        assert_eq!(link("/proc/7/cwd/a"), Some(("cwd".into(), "a".as_ref())));
+        for path in [
+            "/proc/1/fd/3",
+            "/proc/self/fd/../../1/fd/3",
+            "/proc/self/maps",
+            "/dev/null",
+        ] {
+            assert_eq!(link(path), None, "{path}");
+        }
+    }
+}

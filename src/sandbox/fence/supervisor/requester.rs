@@ -1,0 +1,133 @@
+//! What can be learnt of the process that waits in a system call.
+
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Rules;
+use crate::model::paths::is_under_any;
+use crate::sys::linux::read_memory;
+use crate::sys::linux::seccomp::{Listener, Notification};
+
+/// Most paths are shorter, and one short read is quicker.
+const USUAL_PATH_BYTES: usize = 256;
+const MAX_ANCESTORS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Requester<'a> {
+    pub rules: &'a Rules,
+    pub listener: &'a Arc<Listener>,
+    pub call: &'a Notification,
+}
+
+impl Requester<'_> {
+    /// Call it after the last look at the process, and before acting.
+    pub fn confirm(&self) -> io::Result<()> {
+        self.listener.confirm(self.call)
+    }
+
+    pub fn read_bytes(&self, address: u64, count: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        if count > 0 && read_memory(self.call.pid, address, &mut bytes)? < count {
+            return Err(Errno::FAULT.into());
+        }
+        Ok(bytes)
+    }
+
+    pub fn read_numbers<const N: usize>(&self, address: u64) -> io::Result<[u64; N]> {
+        let bytes = self.read_bytes(address, N * 8)?;
+        Ok(std::array::from_fn(|index| {
+            u64::from_ne_bytes(bytes.as_chunks().0[index])
+        }))
+    }
+
+    pub fn read_text(&self, address: u64) -> io::Result<CString> {
+        for size in [USUAL_PATH_BYTES, libc::PATH_MAX as usize] {
+            let mut bytes = vec![0; size];
+            let count = read_memory(self.call.pid, address, &mut bytes)?;
+            if let Some(end) = memchr::memchr(0, &bytes[..count]) {
+                bytes.truncate(end);
+                return Ok(CString::new(bytes)?);
+            }
+        }
+        Err(Errno::NAMETOOLONG.into())
+    }
+
+    pub fn read_path(&self, address: u64) -> io::Result<PathBuf> {
+        Ok(OsString::from_vec(self.read_text(address)?.into_bytes()).into())
+    }
+
+    /// Follows one of the process's own links in `/proc`, such as `cwd` or `fd/3`.
+    pub fn follow(&self, link: &str) -> io::Result<OwnedFd> {
+        let path = format!("{}/{link}", self.call.pid);
+        Ok(rustix::fs::openat(
+            &self.rules.proc,
+            path,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
+    }
+
+    pub fn descriptor(&self, descriptor: i32) -> io::Result<OwnedFd> {
+        match descriptor {
+            libc::AT_FDCWD => self.follow("cwd"),
+            _ => self
+                .follow(&format!("fd/{descriptor}"))
+                .map_err(|error| match error.kind() {
+                    io::ErrorKind::NotFound => Errno::BADF.into(),
+                    _ => error,
+                }),
+        }
+    }
+
+    pub fn umask(&self) -> io::Result<Mode> {
+        Ok(Mode::from_bits_truncate(self.status_field(
+            self.call.pid,
+            b"\nUmask:\t",
+            8,
+        )?))
+    }
+
+    fn status_field(&self, pid: u32, label: &[u8], radix: u32) -> io::Result<u32> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let mut status = File::from(rustix::fs::openat(
+            &self.rules.proc,
+            format!("{pid}/status"),
+            flags,
+            Mode::empty(),
+        )?);
+        let mut start = [0; 256];
+        let count = status.read(&mut start)?;
+        let value = memchr::memmem::find(&start[..count], label).and_then(|at| {
+            let line = start[at + label.len()..count]
+                .split(|byte| *byte == b'\n')
+                .next()?;
+            u32::from_str_radix(str::from_utf8(line).ok()?, radix).ok()
+        });
+        value.ok_or(Errno::SRCH.into())
+    }
+
+    /// Whether it or a process above it runs a git that no command can have made.
+    pub fn is_git(&self) -> bool {
+        let parent = |pid: &u32| self.status_field(*pid, b"\nPPid:\t", 10).ok();
+        let line = std::iter::successors(Some(self.call.pid), parent).take(MAX_ANCESTORS);
+        line.take_while(|pid| *pid != std::process::id())
+            .any(|pid| {
+                let program =
+                    rustix::fs::readlinkat(&self.rules.proc, format!("{pid}/exe"), Vec::new())
+                        .unwrap_or_default();
+                let program = Path::new(std::ffi::OsStr::from_bytes(program.as_bytes()));
+                let name = program.file_name().unwrap_or_default().as_bytes();
+                (name == b"git" || name.starts_with(b"git-"))
+                    && !name.ends_with(b" (deleted)")
+                    && !is_under_any(program, &self.rules.writable)
+            })
+    }
+}

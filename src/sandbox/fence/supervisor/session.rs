@@ -1,0 +1,218 @@
+//! What the supervisor holds for one request, and the steps that all its operations share.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+use super::drafts::Draft;
+use super::requester::Requester;
+use super::{Halt, Rules, Supervised};
+use crate::changes::{ChangeError, Journal, KeepBy, Keeper};
+use crate::model::paths::is_under_any;
+use crate::sandbox::OsError;
+use crate::sandbox::wire::{CellReply, KeepRequest, Setback};
+use crate::sys::channel::Channel;
+use crate::workspace::protection::{Act, Actor, Denial, Leave};
+
+const MAX_SETBACKS: usize = 5;
+
+#[derive(Default)]
+pub struct Session {
+    /// Opened at the first change, so that a command that changes nothing pays nothing.
+    pub journal: Option<Journal<ServerKeeper>>,
+    pub drafts: Vec<Draft>,
+    /// Until some process sets its umask, all have the cell's.
+    pub is_umask_in_doubt: bool,
+    setbacks: Vec<Setback>,
+}
+
+/// The store is out of a cell's reach, so the server keeps the old versions.
+pub struct ServerKeeper(Channel);
+
+impl Keeper for ServerKeeper {
+    fn keep(&mut self, path: &Path, inode: u64, by: KeepBy) -> io::Result<Option<u64>> {
+        self.0.send(
+            &KeepRequest::Keep {
+                path: path.into(),
+                inode,
+                by,
+            },
+            &[],
+        )?;
+        Ok(self.0.receive::<Result<_, OsError>>()??)
+    }
+
+    fn discard(&mut self, number: u64) {
+        // The version goes with its change set at the latest.
+        let _ = self.0.send(&KeepRequest::Discard(number), &[]);
+    }
+}
+
+impl Session {
+    pub fn into_setbacks(mut self) -> Vec<Setback> {
+        for denial in std::mem::take(&mut self.drafts)
+            .into_iter()
+            .filter_map(|draft| draft.denial)
+        {
+            self.report(Setback::Denied(denial));
+        }
+        self.setbacks
+    }
+
+    pub fn report(&mut self, setback: Setback) {
+        if self.setbacks.len() < MAX_SETBACKS && !self.setbacks.contains(&setback) {
+            self.setbacks.push(setback);
+        }
+    }
+
+    fn open_journal(&mut self, rules: &Rules) -> io::Result<&mut Journal<ServerKeeper>> {
+        let journal = match self.journal.take() {
+            Some(journal) => journal,
+            None => {
+                let (ours, theirs) = UnixStream::pair()?;
+                rules
+                    .server
+                    .send(&CellReply::WantsJournal, &[theirs.as_fd()])?;
+                drop(theirs);
+                let mut channel = Channel::new(ours);
+                channel.receive::<Result<(), OsError>>()??;
+                let file = channel.take_descriptors().pop().ok_or(Errno::MFILE)?;
+                Journal::new(rules.scope.clone(), File::from(file), ServerKeeper(channel))
+            }
+        };
+        Ok(self.journal.insert(journal))
+    }
+}
+
+/// The requester, as `Protection` asks about it.
+struct Acting<'a> {
+    requester: Requester<'a>,
+    session: &'a mut Session,
+}
+
+impl Actor for Acting<'_> {
+    fn is_git(&mut self) -> bool {
+        self.requester.is_git()
+    }
+
+    fn has_made(&mut self, path: &Path) -> bool {
+        self.session
+            .open_journal(self.requester.rules)
+            .is_ok_and(|journal| journal.has_made(path))
+    }
+
+    fn owns(&mut self, path: &Path) -> bool {
+        let (Some(journal), Ok(metadata)) = (&mut self.session.journal, path.symlink_metadata())
+        else {
+            return false;
+        };
+        if metadata.is_file() {
+            journal.has_created(&metadata)
+        } else {
+            journal.has_made(path)
+        }
+    }
+}
+
+impl Supervised<'_> {
+    pub(super) fn is_supervised(&self, path: &Path) -> bool {
+        is_under_any(path, &self.rules.roots)
+    }
+
+    pub(super) fn require_supervised(&self, path: &Path) -> Result<(), Halt> {
+        if self.is_supervised(path) {
+            Ok(())
+        } else {
+            Err(Halt::LetThrough)
+        }
+    }
+
+    /// Also makes sure that what was read of the process was that process's.
+    pub(super) fn check(&mut self, act: Act, path: &Path, is_folder: bool) -> Result<Leave, Halt> {
+        let mut actor = Acting {
+            requester: self.requester,
+            session: self.session,
+        };
+        let verdict = self
+            .rules
+            .protection
+            .check(act, path, is_folder, &mut actor);
+        self.requester.confirm()?;
+        match act {
+            // A search meets hidden files all the time, and its own error says so.
+            Act::Read => verdict.map_err(|_| Errno::ACCESS.into()),
+            _ => verdict.map_err(|denial| self.deny(denial)),
+        }
+    }
+
+    pub(super) fn check_move(
+        &mut self,
+        from: &Path,
+        to: &Path,
+        kind: std::fs::FileType,
+    ) -> Result<(), Halt> {
+        let mut actor = Acting {
+            requester: self.requester,
+            session: self.session,
+        };
+        let verdict = self.rules.protection.check_move(from, to, kind, &mut actor);
+        self.requester.confirm()?;
+        verdict.map_err(|denial| self.deny(denial))
+    }
+
+    pub(super) fn deny(&mut self, denial: Denial) -> Halt {
+        self.session.report(Setback::Denied(denial));
+        Errno::ACCESS.into()
+    }
+
+    /// Calls `act`, through `record` if `path` is in the workspace.
+    pub(super) fn change<T, A: FnOnce() -> io::Result<T>>(
+        &mut self,
+        path: &Path,
+        act: A,
+        record: impl FnOnce(&mut Journal<ServerKeeper>, A) -> Result<T, ChangeError>,
+    ) -> Result<T, Halt> {
+        if !self.rules.scope.holds(path) {
+            return Ok(act()?);
+        }
+        let journal = self
+            .session
+            .open_journal(self.rules)
+            .map_err(ChangeError::NotRecorded);
+        match journal.and_then(|journal| record(journal, act)) {
+            Ok(value) => Ok(value),
+            Err(ChangeError::Failed(error)) => Err(error.into()),
+            Err(ChangeError::NotRecorded(error)) => {
+                let is_full = matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT));
+                self.session.report(Setback::NotRecorded(error.into()));
+                // The store's own error, such as "no such file", would mislead the command.
+                Err(if is_full { Errno::NOSPC } else { Errno::IO }.into())
+            }
+        }
+    }
+
+    /// Runs `create` under the requester's umask. The kernel applies it, since a default ACL
+    /// overrules it.
+    pub(super) fn with_umask<T>(
+        &mut self,
+        create: impl FnOnce(&mut Self) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        let usual = self.rules.umask;
+        let theirs = if self.session.is_umask_in_doubt {
+            self.requester.umask()?
+        } else {
+            usual
+        };
+        if theirs == usual {
+            return create(self);
+        }
+        rustix::process::umask(theirs);
+        let result = create(self);
+        rustix::process::umask(usual);
+        result
+    }
+}

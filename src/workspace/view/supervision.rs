@@ -1,0 +1,92 @@
+//! Tells a supervisor where to act, and what to protect there.
+
+use std::path::{Path, PathBuf};
+
+use super::masks::Masks;
+use super::{View, ViewInputs};
+use crate::host::system;
+use crate::model::{Level, Profile};
+use crate::sys::fs::Stamp;
+use crate::workspace::protection::ProtectionSpec;
+use crate::workspace::{Access, Supervision, ViewError};
+
+/// Before this ABI, Landlock forbids every rename and link between folders.
+pub const ABI_WITH_MOVES: u32 = 2;
+
+impl View {
+    /// `None` where it would have nothing to do.
+    pub(super) fn supervision(
+        &mut self,
+        profile: &Profile,
+        inputs: &ViewInputs,
+        masks: &Masks,
+    ) -> Result<Option<Supervision>, ViewError> {
+        let scan = &inputs.masks.scan;
+        let roots = self.supervised_roots(inputs);
+        // A mask covers one spelling of a name.
+        let checks_reads =
+            profile.checks_reads || scan.ignores_case || inputs.level != Level::Namespaces;
+        if roots.is_empty() && !checks_reads {
+            return Ok(None);
+        }
+        // The supervisor knows the scan's findings by their names.
+        let is_listed = |path: &&PathBuf| {
+            masks.named.contains(*path)
+                || !inputs.scan.is_some_and(|scan| scan.is_found_by_name(path))
+        };
+        let hidden = masks
+            .hidden
+            .iter()
+            .filter(is_listed)
+            .chain(&masks.vacant_hidden);
+        let vacant = self.vacant.iter().map(|(path, _)| path);
+        let protected = masks.protected.iter().filter(is_listed).chain(vacant);
+        let homes = system::homes()
+            .map_err(ViewError::searching("/home"))?
+            .iter();
+        let dot_git = scan.workspace.join(".git");
+        let protection = ProtectionSpec {
+            scan: scan.clone(),
+            hidden: hidden.cloned().collect(),
+            protected: protected.cloned().collect(),
+            repository: (Stamp::identity(&dot_git).map(|_| dot_git).into_iter())
+                .chain(scan.outside_git_dir.clone())
+                .collect(),
+            homes: homes
+                .filter(|home| self.layout.is_granted(home))
+                .cloned()
+                .collect(),
+            named_grants: self.named_grants.clone(),
+        };
+        Ok(Some(Supervision {
+            roots,
+            checks_reads,
+            protection,
+        }))
+    }
+
+    /// Every grant for writing. The temporary folders need no supervisor, unless a right on them
+    /// would reach a grant below, or Landlock would stop renames there.
+    fn supervised_roots(&self, inputs: &ViewInputs) -> Vec<PathBuf> {
+        let writable = self
+            .layout
+            .grants
+            .iter()
+            .filter(|grant| grant.access == Access::Write && !grant.is_device());
+        let mut roots: Vec<_> = writable
+            .map(|grant| grant.path.clone())
+            .filter(|path| Some(&**path) != inputs.scratch)
+            .collect();
+        let private = ["/tmp", "/dev/shm"].map(Path::new).into_iter();
+        let private = private
+            .filter(|folder| inputs.level == Level::Namespaces && !self.layout.is_granted(folder));
+        for folder in private.chain(inputs.scratch) {
+            if inputs.landlock_abi < ABI_WITH_MOVES
+                || roots.iter().any(|root| root.starts_with(folder))
+            {
+                roots.push(folder.into());
+            }
+        }
+        roots
+    }
+}
