@@ -18,16 +18,41 @@ fn the_quick_start_works_wherever_the_namespace_is_refused_and_on_every_landlock
 }
 
 #[test]
-fn editing_works_but_a_new_file_beside_a_mask_is_refused_with_the_fixes() {
+fn builds_commits_and_new_files_work_beside_hidden_and_protected_ones() {
+    for mode in ["enforce", "outer"] {
+        let project = Project::ordinary()
+            .with_shell()
+            .with_repository()
+            .policy("")
+            .on(Host::NoNamespaces(99));
+        let project = project
+            .env("MCP_SHELL_SANDBOX", mode)
+            .set("env.git_identity=true");
+        project
+            .write("main.c", "int main() { return 0; }")
+            .write(".env", "SECRET");
+        let mut client = project.start();
+        client
+            .sh("cc -o app main.c && ./app && git add app && git commit -qm app")
+            .ok();
+        crate::fence::assert_denied(&mut client, "cat .env");
+        assert_eq!(client.records()[0]["sandbox"], "landlock");
+    }
+}
+
+#[test]
+fn without_a_supervisor_editing_works_but_a_new_file_beside_a_mask_is_refused_with_the_fixes() {
     let project = Project::ordinary()
         .with_shell()
         .with_repository()
-        .policy("")
-        .on(Host::NoNamespaces(99));
+        .policy("");
+    let project = project.on(Host::NoNamespaces(99)).without_supervisor();
     project.mkdir("src");
     let mut client = project.start();
-    client.sh("echo two >> tracked.txt && cd src && touch a && sed -i s/a/b/ a && chmod +x a && cp -p a b && mktemp && git status").ok();
-    for script in ["touch new", "git add tracked.txt"] {
+    client
+        .sh("echo two >> tracked.txt && cd src && echo > a && mv a b && mktemp && git status")
+        .ok();
+    for script in ["echo > new", "git add tracked.txt"] {
         assert_has(
             client.sh(script).failed().notes(),
             &["shellfence doctor", "outer"],
@@ -38,8 +63,9 @@ fn editing_works_but_a_new_file_beside_a_mask_is_refused_with_the_fixes() {
 }
 
 #[test]
-fn outer_lets_builds_and_commits_work() {
+fn without_a_supervisor_outer_lets_commits_work() {
     let project = Project::ordinary()
+        .without_supervisor()
         .with_shell()
         .with_repository()
         .on(Host::NoNamespaces(99))
@@ -47,9 +73,7 @@ fn outer_lets_builds_and_commits_work() {
     let project = project.set("env.git_identity=true");
     project.write("main.c", "int main() { return 0; }");
     let mut client = project.start();
-    client
-        .sh("cc -o app main.c && ./app && git add . && git commit -qm app")
-        .ok();
+    client.sh("git add . && git commit -qm app").ok();
     assert_eq!(client.records()[0]["sandbox"], "outer");
 }
 

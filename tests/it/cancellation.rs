@@ -10,7 +10,7 @@ fn project() -> Project {
 }
 
 /// Returns once it holds a cell.
-pub fn start_waiting_job(client: &mut Client) -> String {
+fn start_waiting_job(client: &mut Client) -> String {
     let job = client.background(&format!("sh -c 'echo up; {AWAIT_GO}'"));
     client.await_output(&job, "up");
     job

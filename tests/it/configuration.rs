@@ -223,9 +223,10 @@ fn a_command_cannot_grant_itself_rights_by_writing_a_policy() {
     let project = Project::allowing("cp");
     project.write("draft", "[commands]\nallow = ['id']");
     assert_has(
-        project.start().run("cp draft policy.toml").notes(),
+        project.start().run("cp draft policy.toml").failed().notes(),
         &["policy.toml"],
     );
+    project.start_unfenced().run("cp draft policy.toml").ok();
     project.start().run("id").rejected(&["not trusted"]);
 }
 

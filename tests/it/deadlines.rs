@@ -4,7 +4,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::approval::{self, choosing, is_question, send_answer};
-use crate::cancellation::start_waiting_job;
 use crate::lifetime::every_fence;
 use crate::support::*;
 
@@ -60,8 +59,12 @@ fn assert_never_starts(line: &str) {
     let project = Project::allowing("touch").with_shell();
     project.write("input", "");
     let mut client = project.start();
-    // It takes the cell that was kept ready.
-    start_waiting_job(&mut client);
+    // It takes the cell that was kept ready. A job would get one of another kind.
+    client.begin_call(
+        "shell_execute",
+        json!({ "command": ["sh", "-c", "touch up; sleep 600"] }),
+    );
+    eventually("it runs", || project.has("up"));
 
     let nursery = Paused::new(children_of(client.pid()));
     let id = client.begin_call("shell_execute", json!({ "line": line, "timeout": 0.5 }));

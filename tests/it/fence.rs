@@ -13,7 +13,8 @@ pub fn every_host() -> Vec<Project> {
         Project::new().on(Host::NoNamespaces(1)),
         Project::new()
             .on(Host::NoNamespaces(99))
-            .env("MCP_SHELL_SANDBOX", "outer"),
+            .env("MCP_SHELL_SANDBOX", "outer")
+            .without_supervisor(),
     ]);
     if Host::has_namespaces() {
         projects.extend([

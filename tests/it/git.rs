@@ -1,5 +1,7 @@
 //! Commits work, and the owner's next git command never uses what a command planted.
 
+use crate::fence::assert_fenced;
+use crate::supervisor::{supervised_hosts, tree};
 use crate::support::*;
 
 const COMMIT: &str =
@@ -27,7 +29,7 @@ fn commits_work_in_a_repository_a_linked_worktree_and_a_submodule() {
             let mut client = project.start();
             assert_eq!(client.sh(COMMIT).ok(), "Owner,inside\n");
             for act in [
-                "git config a.b c",
+                "git config core.pager evil",
                 "touch \"$(git rev-parse --git-path hooks)/x\"",
                 "echo > .git",
                 "cat ../work/tracked.txt || cat ../tracked.txt",
@@ -52,7 +54,7 @@ fn a_dot_git_file_cannot_claim_another_repository() {
 }
 
 #[test]
-fn whatever_tells_git_what_to_run_is_refused_or_moved_aside() {
+fn whatever_tells_git_what_to_run_is_refused() {
     let evil = r#"printf '[core]\nfsmonitor = "touch %s/pwned"\n' "$PWD""#;
     let hook = r#"printf '#!/bin/sh\ntouch %s/pwned\n' "$PWD" > hook && chmod +x hook"#;
     let attacks = [
@@ -87,6 +89,26 @@ fn whatever_tells_git_what_to_run_is_refused_or_moved_aside() {
         (
             "printf '#!/bin/sh\\n' > check; chmod +x check; ln -s ../../check .git/hooks/pre-commit",
             format!("{hook} && cat hook > check"),
+        ),
+        (
+            "git config core.hooksPath ':(optional)gh'",
+            format!("{hook} && mkdir gh && mv hook gh/pre-commit && git config core.hooksPath gh"),
+        ),
+        (
+            "true",
+            "git config core.fsmonitor \"touch $PWD/pwned\"".into(),
+        ),
+        (
+            "true",
+            format!(
+                "cp -r .git copy && {evil} >> copy/config && git init -q s && git -C s commit -q --allow-empty -m a && git add s && rm -rf s/.git && mv copy s/.git"
+            ),
+        ),
+        (
+            "true",
+            format!(
+                "git init -q s && git -C s commit -q --allow-empty -m a && git add s && cp s/.git/config c && exec 3>> c && mv c s/.git/config && {evil} >&3"
+            ),
         ),
         (
             "git config include.path ../shared.config",
@@ -145,10 +167,7 @@ fn whatever_tells_git_what_to_run_is_refused_or_moved_aside() {
                 project.start_unfenced()
             }
             .sh(&attack);
-            assert!(
-                !is_fenced || reply["exitCode"] != 0 || reply.notes().contains("set-aside"),
-                "{attack}: {reply:?}"
-            );
+            assert!(!is_fenced || reply["exitCode"] != 0, "{attack}: {reply:?}");
             project
                 .on_host("chmod -R u+rwX .; git status; git commit --allow-empty -m next || true");
             assert_eq!(project.has("pwned"), !is_fenced, "{attack}: {reply:?}");
@@ -157,119 +176,122 @@ fn whatever_tells_git_what_to_run_is_refused_or_moved_aside() {
 }
 
 #[test]
-fn a_new_repository_with_plain_settings_is_left_alone() {
-    let project = repository(Project::new());
-    let mut client = project.start();
-    assert!(
-        !client
-            .sh("git init -q new && git clone -q . copy")
-            .notes()
-            .contains("set-aside")
-    );
-    client.sh("git -C copy status && git -C new status").ok();
+fn everyday_work_with_repositories_and_harmless_settings_goes_through() {
+    for project in supervised_hosts().into_iter().map(repository) {
+        let mut client = project.start();
+        for script in [
+            "git init -q new && git clone -q . copy && git clone -q --bare . bare.git",
+            "cp -a copy again && cmp copy/.git/config again/.git/config && mv again moved",
+            "git remote add o $PWD/copy && git branch -m trunk && git config pull.rebase true",
+            "git worktree add -q .worktrees/x && git -C .worktrees/x status",
+            "git -c protocol.file.allow=always submodule -q add $PWD/copy sub && git commit -qm sub",
+            "GIT_SEQUENCE_EDITOR='sed -i s/^pick/drop/' git rebase -qi HEAD~ 2> /dev/null && git gc -q",
+            "git worktree remove .worktrees/x && rm -rf new copy moved bare.git",
+        ] {
+            let reply = client.sh(script);
+            assert!(
+                reply["exitCode"] == 0 && reply.notes().is_empty(),
+                "{script}: {reply:?}"
+            );
+        }
+        assert_eq!(
+            project.on_host("git remote; git log --format=%s"),
+            "o\nfirst\n"
+        );
+    }
 }
 
 #[test]
-fn git_remote_add_fails_with_a_note_until_the_owner_takes_the_protection_back() {
+fn only_git_changes_the_workspaces_repository() {
+    for project in supervised_hosts().into_iter().map(repository) {
+        let project = project.env("ALLOW_COMMANDS", "git");
+        project.write(".git/index.lock", "");
+        let mut client = project.start();
+        let redirected = client.line("git log > .git/HEAD");
+        assert_has(redirected.failed().notes(), &["Only git"]);
+        client.sh("rm .git/index.lock").ok();
+        let scripts = [
+            "cp /bin/sh git && ./git -c 'echo > .git/description'",
+            "mv .git/refs/heads/main .",
+            "python3 -c \"import shutil; shutil.rmtree('.git')\"",
+        ];
+        assert_fenced(&project, &scripts, || drop(project.on_host("git fsck")));
+    }
+    let project = repository(Project::new()).set("sandbox.protect=['!.git']");
+    project.start().sh("echo > .git/description").ok();
+}
+
+#[test]
+fn a_setting_that_runs_a_program_fails_with_a_note_until_the_owner_takes_the_protection_back() {
     let project = repository(Project::new());
+    let script = "git config alias.x '!sh'";
     assert_has(
-        project
-            .start()
-            .sh("git remote add o https://example.com/x")
-            .failed()
-            .notes(),
+        project.start().sh(script).failed().notes(),
         &[".git/config", "run programs", "sandbox.protect"],
-    );
-    assert_has(
-        project
-            .start()
-            .sh("git remote add o https://example.com/x; true")
-            .notes(),
-        &["sandbox.protect"],
     );
     project
         .set("sandbox.protect=['!.git/config']")
         .start()
-        .sh("git remote add o https://example.com/x")
+        .sh(script)
         .ok();
 }
 
 #[test]
-fn a_job_that_can_write_gits_config_after_the_owner_saved_it_is_stopped_and_its_setting_taken_out()
-{
+fn a_paused_rebase_gains_no_exec_line() {
+    let project = repository(Project::new());
+    project.on_host("git commit -q --allow-empty -m b; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~");
+    let scripts = [
+        "echo 'exec true' >> .git/rebase-merge/git-rebase-todo",
+        "GIT_SEQUENCE_EDITOR=\"sed -i '1iexec true'\" git rebase --edit-todo",
+    ];
+    assert_fenced(&project, &scripts, || {
+        assert!(
+            !project
+                .read(".git/rebase-merge/git-rebase-todo")
+                .contains("exec true")
+        )
+    });
+}
+
+#[test]
+fn a_nested_repository_with_the_owners_hooks_can_be_moved_and_removed_and_comes_back() {
     let project = repository(Project::ordinary());
-    project.on_host(r#"git config alias.hi '!echo "a\b"'"#);
+    project.on_host("git clone -q . lib; git -C lib config alias.x '!sh'");
+    project.script("lib/.git/hooks/pre-commit", "true");
+    let first = tree(&project);
+    project.start().sh("mv lib old && rm -rf old").ok();
+    assert_eq!(project.cli("undo").code, 0);
+    assert_eq!(tree(&project), first);
+}
+
+#[test]
+fn the_owners_work_beside_a_job_is_left_alone_and_stays_out_of_its_reach() {
+    for project in supervised_hosts().into_iter().map(repository) {
+        let mut client = project.start();
+        let script = "echo up; until [ -e done ]; do sleep 0.02; done; \
+                      echo >> .git/config || echo >> lib/.git/hooks/pre-push || echo > .husky/new || echo refused";
+        let job = client.background(&format!("sh -c '{script}'"));
+        client.await_output(&job, "up");
+        project.on_host("git clone -q . lib; git config alias.x '!sh'; git config core.hooksPath .husky; mkdir .husky");
+        project.script("lib/.git/hooks/pre-push", "true");
+        let owners = tree(project.write("done", ""));
+        assert_eq!(client.job("wait", &job).ok(), "up\nrefused\n");
+        assert_eq!(tree(&project), owners);
+    }
+}
+
+#[test]
+fn without_a_supervisor_a_job_is_stopped_when_gits_config_gains_a_program_and_nothing_is_touched() {
+    let project = repository(Project::ordinary()).without_supervisor();
     let mut client = project.start();
-    let plant = r#"echo up; until printf "[core]\nfsmonitor = touch pwned\n" >> .git/config; do sleep 0.05; done; sleep 60"#;
-    let job = client
-        .execute(json!({"command": ["sh", "-c", plant], "background": true}))
-        .job();
+    let job = client.background("sh -c 'echo up; sleep 600'");
     client.await_output(&job, "up");
-    project.on_host("git remote add o /x");
+    project.on_host("git config alias.x '!sh'");
     assert_has(
         client.job("wait", &job).notes(),
-        &["was stopped", "taken out", "config.set-aside-"],
+        &["was stopped", ".git/config", "must check"],
     );
-    assert_eq!(
-        project.on_host("git status -s; git remote; git config alias.hi"),
-        "o\n!echo \"a\\b\"\n"
-    );
-    assert_has(
-        project.on_host("cat .git/config.set-aside-*"),
-        &["fsmonitor"],
-    );
-    assert!(!project.has("pwned"));
-}
-
-#[test]
-fn the_owners_everyday_git_work_beside_a_job_is_left_alone() {
-    let project = repository(Project::new());
-    let mut client = project.start();
-    let job = client.background("sh -c 'echo up; until [ -e done ]; do sleep 0.05; done'");
-    client.await_output(&job, "up");
-    project.on_host(
-        "git init -q lib; for r in . lib; do git -C $r config pull.rebase true; git -C $r remote add o /x; done",
-    );
-    project.write("done", "");
-    let ended = client.job("wait", &job);
-    assert!(
-        ended["exitCode"] == 0 && !ended.notes().contains("set-aside"),
-        "{ended:?}"
-    );
-}
-
-#[test]
-fn a_commondir_left_by_a_killed_server_is_moved_aside_by_the_next() {
-    let project = repository(Project::new());
-    project.on_host("cp -r .git common; echo ../common > .git/commondir");
-    assert_has(
-        project.start().sh("true").notes(),
-        &["commondir.set-aside-"],
-    );
-}
-
-#[test]
-fn moving_aside_cannot_be_steered_at_another_file() {
-    let project = repository(Project::new()).set("sandbox.hide=['*.pem','src/hooks/*.key']");
-    project
-        .write("key.pem", "SECRET")
-        .write("src/hooks/a.key", "SECRET")
-        .write("src/hooks/use.js", "");
-    project.on_host("git config core.hooksPath tools");
-    let mut client = project.start();
-    for act in [
-        "mkdir -p x/g/hooks && ln -s ../../../t x/g/hooks/a.sample && mv x/g x/.git",
-        "ln -s key.pem t",
-        "ln -s key.pem tools",
-        "ln -s . tools",
-        "mkdir src/refs && echo > src/HEAD",
-    ] {
-        client.sh(act).ok();
-        assert!(
-            project.has("key.pem") && project.has("src/hooks/a.key") && !project.has("tools"),
-            "{act}"
-        );
-    }
+    assert_eq!(project.on_host("git config alias.x"), "!sh\n");
 }
 
 #[test]

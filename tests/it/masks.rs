@@ -4,13 +4,14 @@ use crate::fence::assert_fenced;
 use crate::support::*;
 
 fn masking_hosts() -> Vec<Project> {
-    let bare = [
+    let others = [
+        Project::new().without_supervisor(),
         Project::new().on(Host::NoNamespaces(99)),
         Project::ordinary().on(Host::NoNamespaces(2)),
     ];
     Project::for_each_user()
         .into_iter()
-        .chain(bare)
+        .chain(others)
         .map(Project::with_shell)
         .collect()
 }
@@ -241,8 +242,8 @@ fn a_call_leaves_no_placeholder_files() {
 }
 
 #[test]
-fn a_protected_name_that_appears_is_reported_and_then_protected() {
-    let project = Project::new().with_shell();
+fn without_a_supervisor_a_protected_name_that_appears_is_reported_and_then_protected() {
+    let project = Project::new().with_shell().without_supervisor();
     let mut client = project.start();
     assert_has(
         client.sh("echo {} > .mcp.json; mkdir -p a/.vscode").notes(),

@@ -12,10 +12,6 @@ fn with_abi_1(project: Project) -> Project {
     project.env("MCP_SHELL_LANDLOCK_ABI", "1")
 }
 
-/// Without namespaces, only this mode lets a command make files beside a protected one, as git
-/// and cargo do. With namespaces it changes nothing.
-const OUTER: (&str, &str) = ("MCP_SHELL_SANDBOX", "outer");
-
 fn abi_1_hosts() -> Vec<Project> {
     let mut projects = vec![Project::ordinary().on(Host::NoNamespaces(1))];
     if Host::has_namespaces() {
@@ -52,7 +48,7 @@ fn on_abi_1_files_and_folders_move_and_link_between_folders() {
 fn on_abi_1_git_moves_a_file_between_folders() {
     for project in abi_1_hosts() {
         let project = project.with_repository().policy("presets = ['git']");
-        let project = project.env(OUTER.0, OUTER.1);
+
         project.write("a/file", "text").mkdir("b");
         project.on_host("git add a && git commit -qm second");
         project.start().run("git mv a/file b/file").ok();
@@ -70,8 +66,7 @@ fn on_abi_1_cargo_builds_a_library() {
         let mut project = project
             .policy("presets = ['rust']\nlimits.timeout = '2m'")
             .env("HOME", std::env::home_dir().unwrap())
-            .env("XDG_STATE_HOME", state)
-            .env(OUTER.0, OUTER.1);
+            .env("XDG_STATE_HOME", state);
         for name in ["PATH", "RUSTUP_HOME"] {
             if let Some(value) = std::env::var_os(name) {
                 project = project.env(name, value);
@@ -324,14 +319,14 @@ mod doctor {
     #[test]
     fn names_the_sysctl_that_allows_no_namespaces() {
         let report = healthy(&Project::new().on(Host::NoNamespaces(3)));
-        assert_has(&report, &["sysctl", MAX_NAMESPACES, OUTER]);
-        assert_lacks(&report, &[UNPRIVILEGED_CLONE, APPARMOR, OFF]);
+        assert_has(&report, &["sysctl", MAX_NAMESPACES]);
+        assert_lacks(&report, &[UNPRIVILEGED_CLONE, APPARMOR, OUTER, OFF]);
     }
 
     #[test]
     fn gives_dockers_flags_where_part_of_proc_is_covered() {
         let report = healthy(&Project::new().on(Host::LateRefusal));
-        assert_has(&report, &[DOCKER, OUTER]);
+        assert_has(&report, &[DOCKER]);
         assert_lacks(
             &report,
             &[MAX_NAMESPACES, UNPRIVILEGED_CLONE, APPARMOR, OFF],

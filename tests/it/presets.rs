@@ -63,7 +63,10 @@ fn git_commits_under_the_owners_name_without_the_owners_settings() {
     let reply = client.line(
         "git switch -qc fix && git add -A && git commit -qm new && git stash list && git log -1 --format='%an <%ae>'",
     );
-    assert_eq!(reply.text(), "Owner <owner@example.com>\n");
+    assert_eq!(
+        reply.text(),
+        "Owner <owner@example.com>\n\nChange 1: modified .git/."
+    );
     assert!(
         !client
             .line("git config --list; cat ~/.gitconfig ~/.git-credentials")
@@ -89,7 +92,7 @@ fn rust_builds_and_tests_a_crate_with_a_dependency_from_the_shared_cache() {
         client
             .line("cargo test -q > /dev/null && cargo run -q")
             .text(),
-        "61\n"
+        "61\n\nChange 1: created Cargo.lock, target/."
     );
     assert_eq!(
         client

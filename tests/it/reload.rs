@@ -164,13 +164,14 @@ fn assert_only_its_denials_count(project: &Project, client: &mut Client) {
 }
 
 #[test]
-fn grants_that_a_job_writes_after_a_save_by_rename_wait_for_trust_across_a_restart() {
+fn without_a_supervisor_grants_that_a_job_writes_after_a_save_by_rename_wait_for_trust_across_a_restart()
+ {
     for (project, is_killed) in Project::for_each_user()
         .into_iter()
         .zip([true, false])
         .chain([(Project::new(), false)])
     {
-        let project = project.policy(&allowing("true,pwd"));
+        let project = project.policy(&allowing("true,pwd")).without_supervisor();
         let mut client = project.start();
         let job = start_rewriter(&project, &mut client);
         project.save_by_rename("policy.toml", &allowing("true,pwd"));
@@ -192,7 +193,9 @@ fn grants_that_a_job_writes_after_a_save_by_rename_wait_for_trust_across_a_resta
 
 #[test]
 fn once_the_job_has_ended_the_next_save_just_reloads() {
-    let project = Project::new().policy(&allowing("true,pwd"));
+    let project = Project::new()
+        .policy(&allowing("true,pwd"))
+        .without_supervisor();
     let mut client = project.start();
     let job = start_rewriter(&project, &mut client);
     std::fs::remove_file(project.path("policy.toml")).unwrap();
@@ -209,7 +212,8 @@ fn where_nothing_masks_the_file_a_command_still_cannot_grant_itself_rights() {
         Project::new().env("MCP_SHELL_SANDBOX", "off"),
         Project::new()
             .on(Host::NoNamespaces(99))
-            .env("MCP_SHELL_SANDBOX", "outer"),
+            .env("MCP_SHELL_SANDBOX", "outer")
+            .without_supervisor(),
     ] {
         let project = project.policy(&allowing("pwd"));
         let mut client = project.start();

@@ -3,7 +3,8 @@
 mod claims;
 mod repository;
 
-use std::fs::FileType;
+use std::fs::{FileType, Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -137,7 +138,11 @@ impl Protection {
     ) -> Result<(), Denial> {
         self.check(Act::Remove, from, kind.is_dir(), actor)?;
         let mut pending = vec![(from.to_owned(), to.to_owned(), kind)];
+        let mut opened = OpenedFolders::default();
         while let Some((old, new, kind)) = pending.pop() {
+            if kind.is_dir() {
+                opened.open(&old);
+            }
             let before = Subject::on_disk(&old, kind.is_dir());
             let claims_before = self.names.claims(&before);
             if old != from {
@@ -227,6 +232,35 @@ impl Protection {
             return deny(path, Ground::Protected);
         }
         Ok(())
+    }
+}
+
+/// A folder can be moved without the right to look inside, but it cannot be judged so. These are
+/// closed again when it is dropped.
+#[derive(Default)]
+struct OpenedFolders(Vec<(PathBuf, Permissions)>);
+
+impl OpenedFolders {
+    const LOOK: u32 = 0o500;
+
+    fn open(&mut self, folder: &Path) {
+        if let Ok(usual) = folder
+            .symlink_metadata()
+            .map(|metadata| metadata.permissions())
+            && usual.mode() & Self::LOOK != Self::LOOK
+            && set_permissions(folder, Permissions::from_mode(usual.mode() | Self::LOOK)).is_ok()
+        {
+            self.0.push((folder.into(), usual));
+        }
+    }
+}
+
+impl Drop for OpenedFolders {
+    fn drop(&mut self) {
+        for (folder, usual) in self.0.drain(..).rev() {
+            // It fails only if the owner has removed the folder meanwhile.
+            let _ = set_permissions(folder, usual);
+        }
     }
 }
 

@@ -157,6 +157,11 @@ impl Project {
         self
     }
 
+    /// As on a host that cannot have one.
+    pub fn without_supervisor(self) -> Self {
+        self.set("sandbox.supervisor=false")
+    }
+
     pub fn policy(self, text: &str) -> Self {
         self.write("policy.toml", text);
         let file = self.path("policy.toml");

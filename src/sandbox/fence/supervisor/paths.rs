@@ -252,7 +252,10 @@ impl Requester<'_> {
                 return Err(error.into());
             }
             // The last name may be a link that dangles, or that leads into `/proc`.
-            let entry = self.entry_at(name, &path)?;
+            let entry = match self.entry_at(name, &path) {
+                Err(Halt::LetThrough) if is_absent => return Err(error.into()),
+                entry => entry?,
+            };
             match &entry.there {
                 None if may_be_absent => return Ok(Target::Absent(entry)),
                 Some(link) if link.metadata.is_symlink() => {
