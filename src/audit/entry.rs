@@ -122,7 +122,7 @@ impl Entry {
                 .iter()
                 .map(|note| redact_text(note).into())
                 .collect(),
-            changes: status.changes.clone().map(redact_changes),
+            changes: status.changes.as_deref().cloned().map(redact_changes),
             ..self.record
         }
     }

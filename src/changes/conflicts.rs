@@ -1,5 +1,6 @@
 //! Finds what stands in the way of an undo, before anything is touched.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -78,7 +79,7 @@ pub fn check(set: &ChangeSet, later: &[ChangeSet]) -> io::Result<Check> {
             path.parent().unwrap_or(path)
         };
         bulk::outermost(&scope.workspace, folder, |folder| {
-            bulk::is_ignored(&scope.workspace, folder)
+            bulk::is_disposable(&scope.workspace, folder)
         })
         .is_some()
     };
@@ -95,12 +96,13 @@ pub fn check(set: &ChangeSet, later: &[ChangeSet]) -> io::Result<Check> {
         .iter()
         .filter(|path| !stays(path) && !path.is_symlink())
     {
+        let is_disposable = LazyCell::new(|| is_bulk(folder));
         for entry in fs::list(folder).unwrap_or_default() {
             let path = entry.path();
             if entry.file_type().is_ok_and(|kind| kind.is_socket()) {
                 leftovers.push(path);
             } else if !net.before.contains_key(&path) {
-                if is_bulk(&path) {
+                if *is_disposable {
                     leftovers.push(path)
                 } else {
                     conflicts.push(Conflict::Added(short(&path)))

@@ -5,6 +5,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::AtFlags;
+
 use crate::sys::fs::{open_without_links, path_of_descriptor};
 
 /// A file, folder or link, whatever becomes of its name.
@@ -61,6 +63,46 @@ impl Handle {
             opened => opened,
         }
     }
+}
+
+pub fn have_same_content(one: &Handle, other: &Handle) -> io::Result<bool> {
+    let files = [one.read()?, other.read()?];
+    loop {
+        let mut pieces = [Vec::new(), Vec::new()];
+        for (file, piece) in files.iter().zip(&mut pieces) {
+            file.take(1 << 20).read_to_end(piece)?;
+        }
+        if pieces[0] != pieces[1] || pieces[0].is_empty() {
+            return Ok(pieces[0] == pieces[1]);
+        }
+    }
+}
+
+/// Removes what is at `path`, read-only folders included.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let there = Handle::open(path)?;
+    if there.metadata.is_dir() {
+        if there.metadata.mode() & 0o700 != 0o700 {
+            there.set_mode(0o700)?;
+        }
+        for entry in there.path().read_dir()? {
+            remove_tree(&path.join(entry?.file_name()))?;
+        }
+    }
+    let (folder, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let flags = if there.metadata.is_dir() {
+        AtFlags::REMOVEDIR
+    } else {
+        AtFlags::empty()
+    };
+    Ok(rustix::fs::unlinkat(
+        Handle::open(folder)?.file,
+        name,
+        flags,
+    )?)
 }
 
 /// Makes `to` hold what `from` does. Holes stay holes, and a file system that can share blocks does.

@@ -54,6 +54,11 @@ pub struct Journal<K> {
     so_far: (Net, u64),
 }
 
+/// Programs take this for a reason to copy.
+fn across_file_systems() -> ChangeError {
+    ChangeError::Failed(io::Error::from_raw_os_error(libc::EXDEV))
+}
+
 pub fn mode_of(metadata: &Metadata) -> u32 {
     metadata.mode() & 0o7777
 }
@@ -77,7 +82,7 @@ impl<K: Keeper> Journal<K> {
         is_folder: bool,
         act: impl FnOnce() -> io::Result<T>,
     ) -> Result<T, ChangeError> {
-        let step = self.unless_bulk(path, is_folder, |_| Ok(Step::Create(path.into())));
+        let step = self.creation(path, is_folder);
         self.take(step, act)
     }
 
@@ -155,13 +160,12 @@ impl<K: Keeper> Journal<K> {
     pub fn link(
         &mut self,
         from: &Path,
-        file: &Metadata,
         to: &Path,
         act: impl FnOnce() -> io::Result<()>,
     ) -> Result<(), ChangeError> {
-        if self.bulk_folder_of(to, false).is_some() {
+        if self.bulk_folder_of(to, false).is_some() && self.bulk_folder_of(from, false).is_none() {
             // Writes by the new name would go unrecorded.
-            self.rewrite(from, file, || Ok(()))?;
+            return Err(across_file_systems());
         }
         self.create(to, false, act)
     }
@@ -178,10 +182,12 @@ impl<K: Keeper> Journal<K> {
                 steps.extend(self.removal(to, replaced, KeepBy::Link)?);
             }
             let is_folder = moving.is_dir();
-            if [from, to]
-                .iter()
-                .all(|path| self.bulk_folder_of(path, is_folder).is_none())
-            {
+            let is_whole = match [from, to].map(|path| self.bulk_folder_of(path, is_folder)) {
+                [None, None] => true,
+                [Some(old), new] => old == from && new.is_none_or(|new| new == to),
+                [None, Some(_)] => false,
+            };
+            if is_whole {
                 steps.push(Step::Move(Pair {
                     from: from.into(),
                     to: to.into(),
@@ -211,9 +217,7 @@ impl<K: Keeper> Journal<K> {
             })],
             [Some(a), Some(b)] => vec![Step::Fill(a), Step::Fill(b)],
             _ => {
-                return Err(ChangeError::Failed(io::Error::from_raw_os_error(
-                    libc::EXDEV,
-                )));
+                return Err(across_file_systems());
             }
         };
         self.take(Ok(steps), act)
@@ -228,23 +232,38 @@ impl<K: Keeper> Journal<K> {
         steps: &mut Vec<Step>,
     ) -> io::Result<()> {
         let is_folder = moving.is_dir();
-        steps.extend(self.unless_bulk(to, is_folder, |_| Ok(Step::Create(to.into())))?);
-        if is_folder
-            && [from, to]
-                .iter()
-                .any(|path| self.bulk_folder_of(path, true).is_none())
-        {
-            for entry in fs::list(from)? {
-                self.add_crossing(
-                    &entry.path(),
-                    &to.join(entry.file_name()),
-                    &entry.metadata()?,
-                    steps,
-                )?;
-            }
+        steps.extend(self.creation(to, is_folder)?);
+        let [leaves, enters] =
+            [from, to].map(|path| self.bulk_folder_of(path, is_folder).is_none());
+        if !is_folder || !(leaves || enters) {
+            steps.extend(self.removal(from, moving, KeepBy::Copy)?);
+            return Ok(());
         }
-        steps.extend(self.removal(from, moving, KeepBy::Copy)?);
+        // Undo fills or empties the folder entry by entry, which its own mode may forbid.
+        let mode = mode_of(moving);
+        steps.extend(leaves.then(|| Step::SetMode(from.into(), mode)));
+        for entry in fs::list(from)? {
+            self.add_crossing(
+                &entry.path(),
+                &to.join(entry.file_name()),
+                &entry.metadata()?,
+                steps,
+            )?;
+        }
+        steps.push(match leaves {
+            true => Step::Remove(from.into(), Node::Folder { mode: mode | 0o700 }),
+            false => Step::SetMode(to.into(), mode | 0o700),
+        });
         Ok(())
+    }
+
+    /// A new bulk folder is a step too, since it may take the name of something that was kept.
+    fn creation(&mut self, path: &Path, is_folder: bool) -> io::Result<Vec<Step>> {
+        let create = Step::Create(path.into());
+        if is_folder && self.bulk_folder_of(path, true).as_deref() == Some(path) {
+            return Ok(vec![create]);
+        }
+        self.unless_bulk(path, is_folder, |_| Ok(create))
     }
 
     fn removal(&mut self, path: &Path, old: &Metadata, by: KeepBy) -> io::Result<Vec<Step>> {
@@ -292,11 +311,11 @@ impl<K: Keeper> Journal<K> {
         let workspace = &self.scope.workspace;
         let is_bulk = |folder: &Path| {
             self.is_bulk.get(folder).copied().unwrap_or_else(|| {
-                let is_ignored = bulk::is_ignored(workspace, folder);
-                if remembers || is_ignored {
-                    self.is_bulk.insert(folder.into(), is_ignored);
+                let is_bulk = bulk::is_disposable(workspace, folder);
+                if remembers || is_bulk {
+                    self.is_bulk.insert(folder.into(), is_bulk);
                 }
-                is_ignored
+                is_bulk
             })
         };
         let folder = if is_folder { path } else { path.parent()? };

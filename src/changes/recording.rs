@@ -222,9 +222,18 @@ impl Keeper for VersionKeeper {
         let number = self.0.next_version.fetch_add(1, Ordering::Relaxed);
         let place = set.folder.join(number.to_string());
         // A link fails if the store is on another file system.
-        if by == KeepBy::Copy
-            || rustix::fs::linkat(CWD, old.path(), CWD, &place, AtFlags::SYMLINK_FOLLOW).is_err()
-        {
+        let link = |place: &Path| {
+            by == KeepBy::Link
+                && rustix::fs::linkat(CWD, old.path(), CWD, place, AtFlags::SYMLINK_FOLLOW).is_ok()
+        };
+        // A file can still change by its other names. Its link serves only to join them again.
+        let has_other_names = old.metadata.nlink() > 1;
+        let is_linked = link(&if has_other_names {
+            set.twin_of(number)
+        } else {
+            place.clone()
+        });
+        if has_other_names || !is_linked {
             let copy = File::options()
                 .write(true)
                 .create_new(true)
@@ -242,6 +251,7 @@ impl Keeper for VersionKeeper {
         if let Some((_, set)) = &self.0.stored {
             // It goes with its set at the latest.
             let _ = std::fs::remove_file(set.folder.join(number.to_string()));
+            let _ = std::fs::remove_file(set.twin_of(number));
         }
     }
 }

@@ -5,6 +5,7 @@
 //! | `info.json` | who made the changes, written first |
 //! | `journal` | the steps. Whoever writes it holds a lock on it. |
 //! | `0`, `1`, … | old versions of files |
+//! | `0.link`, … | a hard link to a removed file that had other names |
 //! | `after` | how each path stood at the end |
 //! | `end.json` | the summary, written last |
 
@@ -327,6 +328,10 @@ impl ChangeSet {
 
     pub(super) fn kept(&self, number: u64) -> io::Result<Handle> {
         Handle::open(&self.folder.join(number.to_string()))
+    }
+
+    pub(super) fn twin_of(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{number}.link"))
     }
 
     pub(super) fn kept_version(&self, node: &Node) -> Option<Handle> {

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, RenameFlags};
 
 use super::files::{self, Handle};
-use super::journal::{ChangeError, Journal};
+use super::journal::{ChangeError, Journal, mode_of};
 use super::recording::{Subject, VersionKeeper};
 use super::signature::goes_by_time;
 use super::step::{Node, Pair, Step, Version};
@@ -54,7 +54,7 @@ pub fn undo(
     let cleared = check
         .leftovers
         .iter()
-        .try_for_each(|path| remove_tree(path).map_err(|error| stopped(path, error)));
+        .try_for_each(|path| files::remove_tree(path).map_err(|error| stopped(path, error)));
     let result = cleared.and_then(|()| {
         let mut steps = check.steps.iter().rev();
         steps.try_for_each(|step| {
@@ -106,19 +106,13 @@ impl Place {
     }
 }
 
-fn remove_tree(path: &Path) -> io::Result<()> {
-    match Place::of(path)? {
-        Some(Place {
-            path,
-            there: Some(there),
-            _folder,
-        }) if there.metadata.is_dir() => std::fs::remove_dir_all(path),
-        Some(Place {
-            path,
-            there: Some(_),
-            _folder,
-        }) => std::fs::remove_file(path),
-        _ => Ok(()),
+impl ChangeSet {
+    /// The removed file itself, if it had other names and has not changed by those.
+    fn unchanged_twin(&self, version: Version) -> Option<Handle> {
+        let twin = Handle::open(&self.twin_of(version.kept?)).ok()?;
+        let is_same = mode_of(&twin.metadata) == version.mode
+            && files::have_same_content(&twin, &self.kept(version.kept?).ok()?).ok()?;
+        is_same.then_some(twin)
     }
 }
 
@@ -196,13 +190,7 @@ impl Undoer<'_> {
         let journal = &mut self.journal;
         match *node {
             Node::File(version) => {
-                let kept = version
-                    .kept
-                    .map(|number| self.set.kept(number))
-                    .transpose()?;
-                // A file with other names joins them again. Any other is copied, so that the store
-                // keeps its own.
-                if let Some(kept) = kept.filter(|kept| kept.metadata.nlink() > 1) {
+                if let Some(kept) = self.set.unchanged_twin(version) {
                     let link = || {
                         Ok(rustix::fs::linkat(
                             CWD,
@@ -250,7 +238,7 @@ impl Undoer<'_> {
             }
         }
         // Another user's file may be writable, but its mode cannot be set.
-        if super::journal::mode_of(&file.metadata()?) != version.mode {
+        if mode_of(&file.metadata()?) != version.mode {
             file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(version.mode))?;
         }
         Ok(())

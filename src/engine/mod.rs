@@ -77,7 +77,7 @@ pub async fn run(
     if recording.is_wanted() {
         let recording = recording.clone();
         match blocking(move || recording.finish()).await {
-            Ok(changes) => status.changes = changes,
+            Ok(changes) => status.changes = changes.map(Box::new),
             Err(error) => status.incidents.push(format!(
                 "The call's changes could not be summed up: {}. `shellfence changes` tries again.",
                 cause(&error)

@@ -141,6 +141,10 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
             "This change to {path} was refused, since git's config and hooks can run programs outside \
              the sandbox. See `sandbox.protect`, {TAKING_BACK}."
         ),
+        Ground::RebaseTodo => format!(
+            "{path} can only be replaced by rename, as `sed -i` does, and with no new `exec` line, since \
+             the user's git would run it. Run the command yourself between the steps."
+        ),
         Ground::NotGit => format!(
             "Only git may change {path}. \"!.git\" in `sandbox.protect` lets other programs."
         ),

@@ -46,6 +46,16 @@ pub fn gitlinks(git_dir: &Path, hash_bytes: usize) -> Result<Vec<PathBuf>, ReadE
     Ok(found)
 }
 
+/// Whether the index has a file whose path starts with `prefix`.
+pub fn has_prefix(git_dir: &Path, hash_bytes: usize, prefix: &[u8]) -> Result<bool, ReadError> {
+    let bytes = reading::read(&git_dir.join("index"), MAX_INDEX_BYTES)?.unwrap_or_default();
+    let mut found = false;
+    each_entry(&bytes, hash_bytes, |entry| {
+        found |= entry.name.starts_with(prefix)
+    });
+    Ok(found)
+}
+
 /// What an index stages, without the times and sizes that any `git status` may refresh. `None` if
 /// these bytes do not tell all of it.
 pub fn staged(bytes: &[u8], hash_bytes: usize) -> Option<Vec<u8>> {

@@ -103,6 +103,12 @@ impl Repository {
         })
     }
 
+    /// `folder` starts from the top of the work tree.
+    pub fn tracks_files_in(&self, folder: &Path) -> Result<bool, ReadError> {
+        let prefix = folder.join("").into_os_string().into_vec();
+        index::has_prefix(&self.git_dir, self.hash_bytes()?, &prefix)
+    }
+
     /// What a version of this repository's index stages, in a form to compare.
     pub fn staged(&self, index: &[u8]) -> Option<Vec<u8>> {
         index::staged(index, self.hash_bytes().ok()?)

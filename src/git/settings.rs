@@ -12,12 +12,12 @@ const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const POINTING_WORDS: [&str; 4] = ["hookspath", "include", "worktree", "objectformat"];
 
 /// Sections, each with its names that lead to no program. `*` is every name.
-const INERT: [(&str, &str); 10] = [
+const INERT: [(&str, &str); 12] = [
     (
         "core",
         "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode \
          symlinks worktree sparsecheckout sparsecheckoutcone autocrlf safecrlf eol quotepath \
-         untrackedcache longpaths whitespace",
+         untrackedcache longpaths whitespace sharedrepository compression",
     ),
     (
         "extensions",
@@ -29,6 +29,11 @@ const INERT: [(&str, &str); 10] = [
          gh-resolved",
     ),
     ("submodule", "url active branch ignore recurse"),
+    (
+        "receive",
+        "denycurrentbranch denynonfastforwards denydeletes",
+    ),
+    ("protocol pack", "version threads compression"),
     ("pull merge", "rebase ff autostash conflictstyle"),
     ("diff", "algorithm renames colormoved context"),
     ("commit tag", "gpgsign verbose sort"),

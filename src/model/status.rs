@@ -48,7 +48,7 @@ pub struct Status {
     /// The server ended before the command did.
     pub lost: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub changes: Option<Changes>,
+    pub changes: Option<Box<Changes>>,
 }
 
 impl Status {

@@ -90,7 +90,7 @@ impl Reply {
             stage_exit_codes: status.stage_exit_codes,
             job_id,
             notes,
-            changes: status.changes,
+            changes: status.changes.map(|changes| *changes),
             is_error: status.exit_code != Some(0) && status.outcome != Outcome::Running,
         }
     }

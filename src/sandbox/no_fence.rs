@@ -67,8 +67,4 @@ impl Supervisor {
     pub fn end_session(&self) -> Vec<Setback> {
         match *self {}
     }
-
-    pub fn is_busy(&self) -> bool {
-        match *self {}
-    }
 }

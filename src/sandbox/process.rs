@@ -181,7 +181,7 @@ impl Process {
             incidents.push(Incident::Leftovers);
         }
         let is_reusable =
-            report.as_ref().is_some_and(|report| !report.is_last) && !self.holds_memory();
+            report.as_ref().is_some_and(|report| !report.has_leftovers) && !self.holds_memory();
         if !is_reusable {
             self.lease.cell.destroy().await;
         }

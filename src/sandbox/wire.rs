@@ -145,8 +145,7 @@ pub struct ExitReport {
     /// The cell ended the command, on request or at its time limit.
     pub was_stopped: bool,
     pub has_leftovers: bool,
-    /// The cell ends, and must not be used again.
-    pub is_last: bool,
+
     pub setbacks: Vec<Setback>,
 }
 

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::git::Repository;
+
 /// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`,
 /// are not listed.
 const NAMES: [&str; 10] = [
@@ -38,26 +40,54 @@ pub fn outermost<'a>(
         .find(|candidate| is_bulk(candidate))
 }
 
+/// Whether nothing in `folder` is worth keeping: git ignores it, and tracks no file there.
+pub fn is_disposable(workspace: &Path, folder: &Path) -> bool {
+    let holds_tracked = || {
+        let mut tops = folder
+            .ancestors()
+            .skip(1)
+            .take_while(|top| top.starts_with(workspace));
+        tops.any(
+            |top| match (Repository::at(&top.join(".git")), folder.strip_prefix(top)) {
+                (Ok(None), _) => false,
+                (Ok(Some(repository)), Ok(inside)) => {
+                    repository.tracks_files_in(inside).unwrap_or(true)
+                }
+                _ => true,
+            },
+        )
+    };
+    is_ignored(workspace, folder) && !holds_tracked()
+}
+
 pub fn is_ignored(workspace: &Path, folder: &Path) -> bool {
-    // Tools such as venv and mypy put a `.gitignore` holding `*` in their own folder.
-    let inside = folder.join("entry");
     let mut holders = folder
         .ancestors()
         .take_while(|holder| holder.starts_with(workspace));
     let verdict = holders.find_map(|holder| {
         let text = crate::config::read_text(&holder.join(".gitignore")).ok()?;
+        let lines = || text.lines().map(str::trim_end);
+        if holder == folder {
+            // Tools such as venv and mypy put a `.gitignore` holding `*` in their own folder.
+            let ignores_all =
+                lines().any(|line| line == "*") && !lines().any(|line| line.starts_with('!'));
+            return ignores_all.then_some(true);
+        }
         let name = folder.file_name()?.to_str()?;
         let mut builder = ignore::gitignore::GitignoreBuilder::new(holder);
         // Compiling a whole file of patterns costs milliseconds, and only those that name the
         // folder matter.
-        for line in text
-            .lines()
-            .filter(|line| line.contains(name) || line.trim() == "*")
+        for line in
+            lines().filter(|line| line.contains(name) || *line == "*" || line.starts_with("!*"))
         {
             let _ = builder.add_line(None, line);
         }
         let matcher = builder.build().ok()?;
-        let matched = matcher.matched_path_or_any_parents(&inside, false);
+        let matched = matcher.matched_path_or_any_parents(folder.join("entry"), false);
+        // A list of `*`, `!*/` and the files to track ignores no folder.
+        let matched = Some(matcher.matched(folder, true))
+            .filter(|own| !own.is_none())
+            .unwrap_or(matched);
         (!matched.is_none()).then(|| matched.is_ignore())
     });
     verdict == Some(true)

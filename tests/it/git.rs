@@ -243,13 +243,11 @@ fn a_paused_rebase_gains_no_exec_line() {
     let scripts = [
         "echo 'exec true' >> .git/rebase-merge/git-rebase-todo",
         "GIT_SEQUENCE_EDITOR=\"sed -i '1iexec true'\" git rebase --edit-todo",
+        "git -c alias.x='!cd .git && mv rebase-merge r && echo exec true >> r/git-rebase-todo && ln -s r rebase-merge' x",
     ];
     assert_fenced(&project, &scripts, || {
-        assert!(
-            !project
-                .read(".git/rebase-merge/git-rebase-todo")
-                .contains("exec true")
-        )
+        project
+            .on_host("! grep -r 'exec true' .git/r*/git-rebase-todo; mv .git/r .git/rebase-merge");
     });
 }
 

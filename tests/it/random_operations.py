@@ -69,6 +69,13 @@ def reopen() -> object:
         os.close(handle)
 
 
+def link() -> None:
+    old, new = name(), name()
+    # Undo makes a named pipe anew, so it cannot join two names of one.
+    if not (os.path.exists(old) and stat.S_ISFIFO(os.lstat(old).st_mode)):
+        os.link(old, new, follow_symlinks=False)
+
+
 def link_nameless() -> object:
     descriptor = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o644)
     os.write(descriptor, b"nameless")
@@ -106,7 +113,7 @@ OPERATIONS: list[tuple[int, Callable[[], object]]] = [
     (3, lambda: os.unlink(name())),
     (4, lambda: os.rename(name(), name())),
     (2, rename_with_flags),
-    (1, lambda: os.link(name(), name(), follow_symlinks=False)),
+    (1, link),
     (1, lambda: os.symlink(name(), name())),
     (1, lambda: os.mkfifo(name(), mode())),
     (2, lambda: os.chmod(name(), mode() | 0o500)),

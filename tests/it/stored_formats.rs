@@ -89,3 +89,23 @@ fn a_version_1_audit_log_is_read_whole() {
     assert_eq!(ran.stderr, "");
     assert_has(ran.stdout, &["ls > out", "rm x", "example.com:443"]);
 }
+
+#[test]
+fn a_version_1_undo_store_is_listed_and_undone() {
+    let project = Project::new();
+    let name = hex::encode(sha2::Sha256::digest(project.workspace.to_str().unwrap()));
+    let store = project.state().join("undo").join(&name[..32]);
+    let sample = repository_file("tests/formats/v1/undo");
+    project.mkdir(store.parent().unwrap());
+    project.on_host(&format!("cp -r {} {}", sample.display(), store.display()));
+    // As the sample's call left it.
+    project.on_host("umask 022; echo new > edited; mkdir made moved; echo > made/file; echo > script; chmod 755 script");
+    assert_has(
+        project.cli("changes").stdout,
+        &["created made/, moved/; modified edited, script"],
+    );
+    assert_has(project.cli("undo 1").stdout, &["Change 1 is undone"]);
+    let listing = project.on_host("stat -c '%N %a' * gone/*; cat edited gone/file");
+    let expected = "'edited' 644\n'folder' 755\n'gone' 755\n'script' 644\n'gone/file' 644\n'gone/link' -> 'file' 777\nold\nkept\n";
+    assert_eq!(listing, expected);
+}

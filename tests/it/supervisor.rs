@@ -79,7 +79,37 @@ fn a_commands_own_streams_and_named_pipes_work() {
         assert_eq!(client.sh(script).ok(), "a\nb\nc\nd\ne\n");
         let stuck = json!({ "command": ["sh", "-c", "echo > pipe"], "timeout": 0.2 });
         assert_eq!(client.execute(stuck)["outcome"], "timeout");
-        client.sh("rm pipe").ok();
+        let alarmed = "import signal; signal.signal(14, lambda *_: exit(7)); signal.setitimer(0, 0.05); open('pipe', 'w')";
+        assert_eq!(client.python(alarmed)["exitCode"], 7);
+        assert_eq!(
+            client.sh("(sleep 0.1; echo f > pipe) & cat pipe").ok(),
+            "f\n"
+        );
+    }
+}
+
+#[test]
+fn a_program_can_be_run_as_soon_as_it_is_written() {
+    let program = "
+import os
+code = open('/bin/true', 'rb').read()
+for _ in range(300):
+    descriptor = os.open('program', os.O_WRONLY | os.O_CREAT, 0o755)
+    os.write(descriptor, code)
+    os.close(descriptor)
+    os.waitpid(os.posix_spawn('program', ['true'], {}), 0)
+";
+    Project::new().with_shell().start().python(program).ok();
+}
+
+#[test]
+fn ignoring_a_folder_in_the_same_call_uncovers_nothing_in_it() {
+    for project in supervised_hosts() {
+        project
+            .write("target/x/.env", "SECRET")
+            .write("target/x/.envrc", "");
+        let scripts = ["echo target > .gitignore; cat target/x/.env || echo > target/x/.envrc"];
+        assert_fenced(&project, &scripts, || {});
     }
 }
 

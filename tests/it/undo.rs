@@ -215,6 +215,54 @@ fn folders_that_tools_fill_are_summed_up_and_other_ignored_files_are_kept() {
 }
 
 #[test]
+fn no_work_is_lost_at_the_edge_of_a_bulk_folder() {
+    for script in [
+        "git reset -q --hard",
+        "mkdir q; mv p/* q/",
+        "mv p/node_modules old",
+        "mv node_modules link; mkdir node_modules; touch node_modules/x",
+        "mkdir target; mv closed target/",
+        "mkdir -p new/target/d; touch new/target/d/f; chmod 555 new/target/d",
+        "mkdir target; ln p/file target/l || cp p/file target/l; echo lost > target/l",
+    ] {
+        let project = Project::ordinary().with_shell().with_repository();
+        project
+            .write(".gitignore", "target\nnode_modules\n")
+            .write("p/node_modules/x", "x")
+            .write("p/file", "file");
+        project
+            .write("src/target/m.rs", "one")
+            .write("closed/file", "text")
+            .link("p", "node_modules");
+        project.on_host("git add -f src; git commit -qm src; echo edited > src/target/m.rs; mkdir closed/in; touch closed/in/f; chmod 555 closed/in");
+        let first = tree(&project);
+        project.start().sh(script).ok();
+        undo(&project, "");
+        let outside_git = |tree: Vec<String>| {
+            Vec::from_iter(tree.into_iter().filter(|line| !line.starts_with("\".git/")))
+        };
+        assert_eq!(outside_git(tree(&project)), outside_git(first), "{script}");
+        project.on_host("chmod -R u+w .");
+    }
+}
+
+#[test]
+fn a_removed_hard_link_joins_its_twin_again_unless_that_has_changed() {
+    for (owners, links) in [("true", 2), ("echo new > twin", 1)] {
+        let project = Project::new().with_shell();
+        project.write("file", "old").on_host("ln file twin");
+        project.start().sh("rm file").ok();
+        project.on_host(owners);
+        undo(&project, "");
+        assert_eq!(project.read("file"), "old");
+        assert_eq!(
+            project.on_host("stat -c %i file twin | uniq | wc -l"),
+            format!("{}\n", 3 - links)
+        );
+    }
+}
+
+#[test]
 fn a_kept_version_cannot_be_changed_through_a_descriptor_or_seen() {
     for project in supervised_hosts() {
         let project = project.set("sandbox.read=['~/.local']");

@@ -214,9 +214,9 @@ impl CellProcess {
             let _ = rustix::process::kill_process_group(child, Signal::KILL);
         }
         let report = report?;
-        let is_last = report.is_last;
+        let has_leftovers = report.has_leftovers;
         self.reply(CellReply::Exited(report))?;
-        if is_last {
+        if has_leftovers {
             // The cell's end is theirs too, and need not wait for the server.
             return Err(io::Error::other("a command left processes behind"));
         }
@@ -266,11 +266,6 @@ impl CellProcess {
             was_stopped,
             has_leftovers: children.any_left,
             setbacks: self.end_session(),
-            is_last: children.any_left
-                || self
-                    .supervisor
-                    .as_ref()
-                    .is_some_and(fence::Supervisor::is_busy),
         })
     }
 

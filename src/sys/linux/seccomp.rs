@@ -1,7 +1,7 @@
 //! Installs seccomp filters, and answers the system calls that one hands over.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use seccompiler::BpfProgram;
 
@@ -120,15 +120,15 @@ impl Listener {
         .map(drop)
     }
 
-    /// Makes the call fail with `errno`, or return 0 if that is 0. This and the two below fail
+    /// Makes the call fail with `errno`, or return 0 if that is 0. This and those below fail
     /// with ENOENT if the caller no longer waits.
     pub fn answer(&self, call: &Notification, errno: i32) -> io::Result<()> {
-        self.respond(call, errno, 0)
+        self.respond(call, 0, errno, 0)
     }
 
     /// Lets the kernel carry out the call. Its arguments may have changed since they were read.
     pub fn let_through(&self, call: &Notification) -> io::Result<()> {
-        self.respond(call, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
+        self.respond(call, 0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)
     }
 
     /// Makes the call return a copy of `file`. A signal to this thread would leave it half done.
@@ -138,9 +138,41 @@ impl Listener {
         file: BorrowedFd,
         closes_on_exec: bool,
     ) -> io::Result<()> {
+        let added = self.add(
+            call,
+            file,
+            closes_on_exec,
+            libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+        );
+        added
+            .map(drop)
+            .or_else(|error| self.answer_error(call, &error))
+    }
+
+    /// The same in two steps, so that `file` is closed before the caller goes on.
+    pub fn give(&self, call: &Notification, file: OwnedFd, closes_on_exec: bool) -> io::Result<()> {
+        let added = self.add(call, file.as_fd(), closes_on_exec, 0);
+        drop(file);
+        match added {
+            Ok(number) => self.respond(call, number, 0, 0),
+            Err(error) => self.answer_error(call, &error),
+        }
+    }
+
+    pub fn answer_error(&self, call: &Notification, error: &io::Error) -> io::Result<()> {
+        self.answer(call, error.raw_os_error().unwrap_or(libc::EIO))
+    }
+
+    fn add(
+        &self,
+        call: &Notification,
+        file: BorrowedFd,
+        closes_on_exec: bool,
+        flags: u32,
+    ) -> io::Result<i64> {
         let request = libc::seccomp_notif_addfd {
             id: call.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags,
             srcfd: file.as_raw_fd() as u32,
             newfd: 0,
             newfd_flags: if closes_on_exec {
@@ -150,24 +182,19 @@ impl Listener {
             },
         };
         // SAFETY: this request reads one `seccomp_notif_addfd`.
-        let added = checked(unsafe {
+        checked(unsafe {
             libc::ioctl(
                 self.0.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_ADDFD,
                 &request,
             )
-        });
-        match added {
-            Ok(_) => Ok(()),
-            // Most likely the caller has no room for another descriptor.
-            Err(error) => self.answer(call, error.raw_os_error().unwrap_or(libc::EMFILE)),
-        }
+        })
     }
 
-    fn respond(&self, call: &Notification, errno: i32, flags: u32) -> io::Result<()> {
+    fn respond(&self, call: &Notification, val: i64, errno: i32, flags: u32) -> io::Result<()> {
         let answer = libc::seccomp_notif_resp {
             id: call.id,
-            val: 0,
+            val,
             error: -errno,
             flags,
         };

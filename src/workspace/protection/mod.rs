@@ -84,6 +84,7 @@ pub enum Ground {
     HoldsMask,
     /// It tells git what to run.
     GitControl,
+    RebaseTodo,
     NotGit,
 }
 

@@ -15,6 +15,7 @@ use crate::model::paths::{is_under_any, normalize};
 use crate::sys::fs;
 
 const MAX_CONTROL_BYTES: u64 = 16 << 20;
+const REBASE: &str = "rebase-merge";
 /// The entries that make a folder a git folder.
 const MARKS: [&str; 4] = ["HEAD", "refs", "commondir", "worktrees"];
 
@@ -31,6 +32,14 @@ pub enum Control {
 }
 
 impl Control {
+    fn ground(self) -> Ground {
+        if self == Self::Todo {
+            Ground::RebaseTodo
+        } else {
+            Ground::GitControl
+        }
+    }
+
     /// The only content that it may have, if there is just one.
     pub fn fixed_content(self) -> Option<&'static [u8]> {
         (self == Self::CommonDir).then_some(b"../..\n")
@@ -61,9 +70,8 @@ pub(super) fn control_at(
     let control = match names.fold(path.file_name()?.as_ref()).to_str()? {
         ".git" => return (!is_folder).then_some(Control::Pointer),
         "git-rebase-todo" => {
-            return names
-                .is_named(folder, "rebase-merge")
-                .then_some(Control::Todo);
+            let is_used = names.is_named(folder, REBASE) || names.is_in_git_dir(path);
+            return is_used.then_some(Control::Todo);
         }
         "commondir" if exists(&subject.present_path(&folder.join("HEAD"))) => {
             return Some(Control::CommonDir);
@@ -131,7 +139,10 @@ impl Protection {
         }
         match act {
             // It could stand for a git folder whose files nobody judges.
-            Act::CreateLink(text) if names.is_in_git_dir(path) && !is_one_name(text) => {
+            Act::CreateLink(text)
+                if names.is_named(path, REBASE)
+                    || (names.is_in_git_dir(path) && !is_one_name(text)) =>
+            {
                 deny(path, Ground::GitControl)
             }
             Act::CreateFile | Act::CreateFolder | Act::CreateLink(_) | Act::CreateOther => {
@@ -210,7 +221,7 @@ impl Protection {
                 .then_some(Leave::AsDraft(control)),
             _ => None,
         };
-        leave.map_or_else(|| deny(root, Ground::GitControl), Ok)
+        leave.map_or_else(|| deny(root, control.ground()), Ok)
     }
 
     /// For a control file that arrives from `old` by a rename.
@@ -239,7 +250,7 @@ impl Protection {
         if is_harmless {
             Ok(())
         } else {
-            deny(root, Ground::GitControl)
+            deny(root, control.ground())
         }
     }
 

@@ -8,7 +8,7 @@ use crate::host::system;
 use crate::model::{Level, Profile};
 use crate::sys::fs::Stamp;
 use crate::workspace::protection::ProtectionSpec;
-use crate::workspace::{Access, Supervision, ViewError};
+use crate::workspace::{Access, Supervision, ViewError, bulk};
 
 /// Before this ABI, Landlock forbids every rename and link between folders.
 pub const ABI_WITH_MOVES: u32 = 2;
@@ -29,9 +29,13 @@ impl View {
         if roots.is_empty() && !checks_reads {
             return Ok(None);
         }
-        // The supervisor knows the scan's findings by their names.
+        // The supervisor knows the scan's findings by their names, unless a command has since
+        // made a bulk folder of one above them.
         let is_listed = |path: &&PathBuf| {
             masks.named.contains(*path)
+                || path.parent().is_some_and(|folder| {
+                    bulk::outermost(&scan.workspace, folder, |_| true).is_some()
+                })
                 || !inputs.scan.is_some_and(|scan| scan.is_found_by_name(path))
         };
         let hidden = masks

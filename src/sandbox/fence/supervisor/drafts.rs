@@ -40,9 +40,11 @@ impl Supervised<'_> {
         let reopen =
             |file: &dyn std::os::fd::AsRawFd, flags| self.rules.reopen(&file.as_raw_fd(), flags);
         let theirs = reopen(&memory, flags & (OFlags::ACCMODE | OFlags::APPEND))?;
+        let text = File::from(reopen(&memory, OFlags::RDONLY)?);
+        text.set_permissions(real.metadata()?.permissions())?;
         let mut draft = Draft {
             control,
-            text: reopen(&memory, OFlags::RDONLY)?.into(),
+            text,
             real: reopen(real, OFlags::PATH)?.into(),
             judged: Vec::new(),
             denial: None,
@@ -66,12 +68,33 @@ impl Supervised<'_> {
                 let _ = self.publish(&mut draft, &content);
                 draft.judged = content;
             }
+            if is_final {
+                // It stays as it was made if this fails.
+                let _ = self.copy_mode(&draft);
+            }
             match draft.denial.take_if(|_| is_final) {
                 Some(denial) => self.session.report(Setback::Denied(denial)),
                 None if is_final => {}
                 None => self.session.drafts.push(draft),
             }
         }
+    }
+
+    /// `cp -p` and tar set the mode through their descriptor.
+    fn copy_mode(&self, draft: &Draft) -> io::Result<()> {
+        let is_new = |real| {
+            self.session
+                .journal
+                .as_ref()
+                .is_some_and(|journal| journal.has_created(&real))
+        };
+        if is_new(draft.real.metadata()?) {
+            std::fs::set_permissions(
+                fs::path_of_descriptor(&draft.real),
+                draft.text.metadata()?.permissions(),
+            )?;
+        }
+        Ok(())
     }
 
     fn publish(&mut self, draft: &mut Draft, content: &[u8]) -> Result<(), Halt> {

@@ -175,7 +175,7 @@ impl Supervised<'_> {
             )?)
         };
         self.change(&new.path, link, |journal, act| {
-            journal.link(&old, &file.metadata, &new.path, act)
+            journal.link(&old, &new.path, act)
         })?;
         Ok(Done::Zero)
     }

@@ -9,6 +9,7 @@ mod attributes;
 mod calls;
 mod drafts;
 mod entries;
+mod named_pipes;
 mod opens;
 mod paths;
 mod requester;
@@ -18,7 +19,7 @@ mod turns;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::fs::{Mode, OFlags};
@@ -45,6 +46,11 @@ const STACK_BYTES: usize = 1 << 20;
 enum Done {
     Zero,
     Descriptor {
+        file: OwnedFd,
+        closes_on_exec: bool,
+    },
+    /// Open for writing. It could not be run while the supervisor still held it.
+    Program {
         file: OwnedFd,
         closes_on_exec: bool,
     },
@@ -94,8 +100,6 @@ struct Rules {
 struct Shared {
     session: Mutex<Session>,
     has_drafts: AtomicBool,
-    /// Opens of named pipes that wait for the other end.
-    waiting_opens: AtomicUsize,
 }
 
 /// The cell's handle on the thread.
@@ -160,11 +164,6 @@ impl Supervisor {
             let _ = rustix::fs::rmdir("");
         }
         std::mem::take(&mut *self.shared.session.locked()).into_setbacks()
-    }
-
-    /// Whether a command that has ended left it something to do.
-    pub fn is_busy(&self) -> bool {
-        self.shared.waiting_opens.load(Ordering::SeqCst) > 0
     }
 }
 
@@ -238,25 +237,37 @@ fn answer_calls(rules: &Rules, shared: &Arc<Shared>, listener: &Arc<Listener>) -
             }
             .carry_out()
         });
-        if send(listener, &call, &answer).is_err() && linux::kernel_version() < (5, 19) {
-            unheard = answer.ok().map(|done| (call, done));
+        if let Some(done) =
+            send(listener, &call, answer).filter(|_| linux::kernel_version() < (5, 19))
+        {
+            unheard = Some((call, done));
         }
     }
 }
 
-fn send(listener: &Listener, call: &Notification, answer: &Answer) -> io::Result<()> {
-    match answer {
-        Ok(Done::Zero) => listener.answer(call, 0),
+/// Gives back what was done, if the caller no longer waits for it.
+fn send(listener: &Listener, call: &Notification, answer: Answer) -> Option<Done> {
+    let (sent, done) = match answer {
+        Ok(Done::Zero) => (listener.answer(call, 0), Some(Done::Zero)),
         Ok(Done::Descriptor {
             file,
             closes_on_exec,
-        }) => listener.answer_with(call, file.as_fd(), *closes_on_exec),
-        Ok(Done::Later) => Ok(()),
-        Err(Halt::LetThrough) => listener.let_through(call),
-        Err(Halt::Failed(error)) => {
-            listener.answer(call, error.raw_os_error().unwrap_or(libc::EIO))
-        }
-    }
+        }) => (
+            listener.answer_with(call, file.as_fd(), closes_on_exec),
+            Some(Done::Descriptor {
+                file,
+                closes_on_exec,
+            }),
+        ),
+        Ok(Done::Program {
+            file,
+            closes_on_exec,
+        }) => (listener.give(call, file, closes_on_exec), None),
+        Ok(Done::Later) => (Ok(()), None),
+        Err(Halt::LetThrough) => (listener.let_through(call), None),
+        Err(Halt::Failed(error)) => (listener.answer_error(call, &error), None),
+    };
+    done.filter(|_| sent.is_err())
 }
 
 impl Supervised<'_> {

@@ -5,21 +5,19 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
-use std::sync::atomic::Ordering;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::paths::{Entry, Name, Naming, Object, Target};
 use super::turns::Turn;
-use super::{Answer, Done, Halt, Supervised, send};
+use super::{Answer, Done, Halt, Supervised, named_pipes};
 use crate::model::paths::is_under_any;
-use crate::sys::fs::path_of_descriptor;
+
 use crate::workspace::protection::{Act, Leave};
 
 /// Another process can make the file between the look and the act.
 const MAX_ATTEMPTS: usize = 8;
-const WAITING_STACK_BYTES: usize = 64 << 10;
 
 fn is_for_writing(flags: OFlags) -> bool {
     [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE))
@@ -30,10 +28,19 @@ fn changes_content(flags: OFlags) -> bool {
 }
 
 pub(super) fn descriptor(file: impl Into<std::os::fd::OwnedFd>, flags: OFlags) -> Answer {
-    Ok(Done::Descriptor {
-        file: file.into(),
-        closes_on_exec: flags.contains(OFlags::CLOEXEC),
-    })
+    let file = file.into();
+    let closes_on_exec = flags.contains(OFlags::CLOEXEC);
+    if is_for_writing(flags) && rustix::fs::fstat(&file)?.st_mode & 0o111 != 0 {
+        Ok(Done::Program {
+            file,
+            closes_on_exec,
+        })
+    } else {
+        Ok(Done::Descriptor {
+            file,
+            closes_on_exec,
+        })
+    }
 }
 
 impl Supervised<'_> {
@@ -213,30 +220,6 @@ impl Supervised<'_> {
         if !object.metadata.file_type().is_fifo() || flags.contains(OFlags::NONBLOCK) {
             return descriptor(self.rules.reopen(&object.handle, flags)?, flags);
         }
-        // Opening a named pipe waits for its other end, which may need the supervisor too.
-        let pipe = object.handle.try_clone()?;
-        let listener = self.requester.listener.clone();
-        let call = *self.requester.call;
-        let shared = self.shared.clone();
-        let open = move || {
-            let opened = rustix::fs::open(
-                path_of_descriptor(&pipe),
-                (flags - OFlags::NOFOLLOW) | OFlags::CLOEXEC,
-                Mode::empty(),
-            );
-            shared.waiting_opens.fetch_sub(1, Ordering::SeqCst);
-            send(
-                &listener,
-                &call,
-                &opened
-                    .map_err(Halt::from)
-                    .and_then(|file| descriptor(file, flags)),
-            )
-        };
-        self.shared.waiting_opens.fetch_add(1, Ordering::SeqCst);
-        std::thread::Builder::new()
-            .stack_size(WAITING_STACK_BYTES)
-            .spawn(open)?;
-        Ok(Done::Later)
+        named_pipes::open(self.requester, object.handle.try_clone()?, flags)
     }
 }

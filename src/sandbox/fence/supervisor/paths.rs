@@ -179,7 +179,7 @@ fn own_link(path: &Path, pid: u32) -> Option<(String, &Path)> {
 
 impl Requester<'_> {
     /// The supervisor follows no link in `/proc` but the process's own, since it can reach more.
-    fn open_handle(&self, name: &Name, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    fn open_handle(&self, name: &Name, path: &Path, flags: OFlags) -> Result<OwnedFd, Halt> {
         let is_plain = name.resolve.is_empty();
         let (base, rest) = match own_link(path, self.call.pid).filter(|_| is_plain) {
             Some((link, rest)) => (Some(self.follow(&link)?), rest),
@@ -191,13 +191,14 @@ impl Requester<'_> {
             base => {
                 let base = base.as_ref().map_or(CWD, AsFd::as_fd);
                 let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
-                Ok(rustix::fs::openat2(
-                    base,
-                    rest,
-                    flags,
-                    Mode::empty(),
-                    name.resolve | ResolveFlags::NO_MAGICLINKS,
-                )?)
+                let open = |resolve| rustix::fs::openat2(base, rest, flags, Mode::empty(), resolve);
+                match open(name.resolve | ResolveFlags::NO_MAGICLINKS) {
+                    // A real loop gives this error either way.
+                    Err(Errno::LOOP) if open(name.resolve).err() != Some(Errno::LOOP) => {
+                        Err(Halt::LetThrough)
+                    }
+                    opened => Ok(opened?),
+                }
             }
         }
     }
@@ -212,9 +213,7 @@ impl Requester<'_> {
         let (above, written, last) = split_off_name(path)
             .filter(|(.., last)| *last != "." && *last != "..")
             .ok_or(Halt::LetThrough)?;
-        let folder = self
-            .open_handle(name, above, OFlags::DIRECTORY)
-            .map_err(unless_through_proc)?;
+        let folder = self.open_handle(name, above, OFlags::DIRECTORY)?;
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let there = match rustix::fs::openat(&folder, last, flags, Mode::empty()) {
             Err(Errno::NOENT) => None,
@@ -240,20 +239,18 @@ impl Requester<'_> {
         };
         let mut path = name.path.clone();
         for _ in 0..MAX_LINKS {
-            let error = match self.open_handle(name, &path, last_link) {
+            let halt = match self.open_handle(name, &path, last_link) {
                 Ok(handle) => return Ok(Target::Found(Object::new(handle)?)),
-                Err(error) => error,
+                Err(Halt::Failed(error))
+                    if !may_be_absent || error.kind() != io::ErrorKind::NotFound =>
+                {
+                    return Err(error.into());
+                }
+                Err(halt) => halt,
             };
-            let is_absent = may_be_absent && error.kind() == io::ErrorKind::NotFound;
-            if !is_absent
-                && (error.raw_os_error() != Some(libc::ELOOP)
-                    || name.resolve.contains(ResolveFlags::NO_SYMLINKS))
-            {
-                return Err(error.into());
-            }
             // The last name may be a link that dangles, or that leads into `/proc`.
             let entry = match self.entry_at(name, &path) {
-                Err(Halt::LetThrough) if is_absent => return Err(error.into()),
+                Err(Halt::LetThrough) => return Err(halt),
                 entry => entry?,
             };
             match &entry.there {
@@ -277,14 +274,6 @@ impl Requester<'_> {
             Target::Found(object) => Ok(object),
             Target::Absent(_) => Err(Errno::NOENT.into()),
         }
-    }
-}
-
-fn unless_through_proc(error: io::Error) -> Halt {
-    if error.raw_os_error() == Some(libc::ELOOP) {
-        Halt::LetThrough
-    } else {
-        error.into()
     }
 }
 

@@ -1,0 +1,94 @@
+//! Real work with the sandbox and undo, against none. See docs/performance.md.
+
+mod driver;
+
+use driver::{Place, Session, Wire, is_wanted, our_binary, sample_text, side_by_side};
+use serde_json::json;
+
+const FILES: usize = 10_000;
+/// The first is the one that the others are compared with.
+const FENCES: [&str; 2] = ["off", "enforce"];
+
+fn serve(place: &Place, mode: &str) -> Session {
+    let mut command = place.command(our_binary());
+    command.args(["--set", "limits.timeout='5m'"]);
+    command
+        .env("MCP_SHELL_ALLOW_CODE", "sh")
+        .env("MCP_SHELL_SANDBOX", mode);
+    Session::start(command, Wire::Pipes, true)
+}
+
+fn time(session: &mut Session, script: &str) -> f64 {
+    session.time(&session.execute(json!({ "command": ["sh", "-c", script] })))
+}
+
+/// `prepare` runs before each sample, untimed and without a fence.
+fn compare(title: &str, place: &Place, prepare: &str, script: &str) {
+    let mut sessions = FENCES.map(|mode| serve(place, mode));
+    let times = side_by_side(FENCES.len(), 5, 1, |at| {
+        time(&mut sessions[0], prepare);
+        // The first call after the set-up would pay for following its changes.
+        time(&mut sessions[at], "true");
+        time(&mut sessions[at], script)
+    });
+    println!(
+        "| {title} | {:.0} | {:.0} | {:.2} |",
+        times[0],
+        times[1],
+        times[1] / times[0]
+    );
+}
+
+fn many_files() {
+    let place = Place::new();
+    let text = sample_text(4000);
+    (0..FILES).for_each(|file| place.write(&format!("tree/{}/{file}.txt", file % 100), &text));
+    time(&mut serve(&place, "off"), "tar cf tree.tar tree");
+    compare(
+        "`grep -r`, 10,000 files",
+        &place,
+        "true",
+        "! grep -r absent tree",
+    );
+    compare(
+        "`tar x`, the same",
+        &place,
+        "rm -rf tree",
+        "tar xf tree.tar",
+    );
+    compare("`rm -r`, the same", &place, "tar xf tree.tar", "rm -r tree");
+}
+
+fn build() {
+    let place = Place::new();
+    for unit in 0..20 {
+        let source = format!(
+            "#include <stdio.h>\n#include <stdlib.h>\nint f{unit}(void) {{ return puts(\"a\"); }}"
+        );
+        place.write(&format!("{unit}.c"), source);
+    }
+    compare("`cc`, 20 small files", &place, "rm -f *.o", "cc -O2 -c *.c");
+}
+
+fn one_change() {
+    let places = [100, 100_000].map(|count| {
+        let place = Place::new();
+        (0..count).for_each(|file| place.write(&format!("{}/{file}", file / 100), ""));
+        place
+    });
+    let mut sessions = places.each_ref().map(|place| serve(place, "enforce"));
+    let times = side_by_side(2, 15, 5, |at| time(&mut sessions[at], "echo line >> 0/0"));
+    println!(
+        "\nOne changed file among 100 files: {:.2} ms. Among 100,000: {:.2} ms.",
+        times[0], times[1]
+    );
+}
+
+fn main() {
+    println!("| | no fence, ms | sandbox and undo, ms | times |\n|---|---|---|---|");
+    let sections: [(&str, fn()); 3] =
+        [("build", build), ("files", many_files), ("one", one_change)];
+    for (_, section) in sections.iter().filter(|(name, _)| is_wanted(name)) {
+        section();
+    }
+}
