@@ -44,7 +44,7 @@ fn serve(socket: OwnedFd, recording: &Arc<Recording>, scope: &Scope) -> io::Resu
     };
     channel.send(&Ok::<(), OsError>(()), &[keeper.journal().as_fd()])?;
     loop {
-        match channel.receive()? {
+        match channel.receive_soon()? {
             KeepRequest::Keep { path, inode, by } => {
                 channel.send(&keeper.keep(&path, inode, by).map_err(OsError::from), &[])?
             }

@@ -4,7 +4,9 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -16,6 +18,7 @@ use tokio::io::Interest;
 use super::readiness;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const SPIN_LIMIT: Duration = Duration::from_micros(80);
 const MAX_DESCRIPTORS: usize = 250;
 #[cfg(target_os = "linux")]
 const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
@@ -143,6 +146,19 @@ impl Channel {
                 None => self.inbox.fill(&self.socket)?,
             };
         }
+    }
+
+    /// For a message that is due within microseconds. Waking a thread that sleeps takes longer.
+    pub fn receive_soon<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let started = Instant::now();
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        while !self.has_unread()
+            && started.elapsed() < SPIN_LIMIT
+            && rustix::event::poll(&mut socket, Some(&Timespec::default())) == Ok(0)
+        {
+            std::thread::yield_now();
+        }
+        self.receive()
     }
 
     /// Another sender on the same socket. Messages of a few bytes do not interleave.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
+use super::masks::MaskWatch;
 use super::{ChildWatch, Event, files};
 use crate::model::paths::{is_under_any, normalize};
 use crate::model::{Level, Resources};
@@ -31,7 +32,7 @@ struct CellProcess {
     supervisor: Option<fence::Supervisor>,
     /// The folders that a call may work in.
     readable: Vec<PathBuf>,
-    recheck: Vec<PathBuf>,
+    masks: MaskWatch,
     /// In a PID namespace, the cell's own end is the end of all that it started.
     is_init: bool,
     null: File,
@@ -63,7 +64,7 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
         restrictions,
         supervisor,
         readable: readable_folders(&layout, setup.level),
-        recheck: layout.recheck,
+        masks: MaskWatch::new(layout.recheck),
         is_init: setup.level == Level::Namespaces,
         null,
     };
@@ -148,7 +149,7 @@ impl CellProcess {
             // The command had already ended when the server sent this.
             Request::Stop => return Ok(()),
         };
-        if !self.recheck.iter().all(|path| fence::is_still_masked(path)) {
+        if !self.masks.all_are_in_place() {
             return self.reply(CellReply::Stale);
         }
         if let Err(refusal) = self.enter(&directory) {

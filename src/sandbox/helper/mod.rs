@@ -2,6 +2,7 @@
 
 mod cell;
 mod files;
+mod masks;
 mod nursery;
 
 use std::io::{self, Read};

@@ -281,7 +281,7 @@ impl Supervised<'_> {
             Operation::Link { from, to } => self.link(&from, &to),
             Operation::Set { name, attribute } => self.set(&name, attribute),
             Operation::SetUmask => {
-                self.session.is_umask_in_doubt = true;
+                self.session.umask_setter = Some((self.requester.call.pid, None));
                 Err(Halt::LetThrough)
             }
         }

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use super::drafts::Draft;
@@ -25,8 +26,9 @@ pub struct Session {
     /// Opened at the first change, so that a command that changes nothing pays nothing.
     pub journal: Option<Journal<ServerKeeper>>,
     pub drafts: Vec<Draft>,
-    /// Until some process sets its umask, all have the cell's.
-    pub is_umask_in_doubt: bool,
+    /// The thread that last set its umask, and the value once it has been read. Until one does, all
+    /// have the cell's.
+    pub umask_setter: Option<(u32, Option<Mode>)>,
     setbacks: Vec<Setback>,
 }
 
@@ -43,7 +45,7 @@ impl Keeper for ServerKeeper {
             },
             &[],
         )?;
-        Ok(self.0.receive::<Result<_, OsError>>()??)
+        Ok(self.0.receive_soon::<Result<_, OsError>>()??)
     }
 
     fn discard(&mut self, number: u64) {
@@ -202,10 +204,12 @@ impl Supervised<'_> {
         create: impl FnOnce(&mut Self) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
         let usual = self.rules.umask;
-        let theirs = if self.session.is_umask_in_doubt {
-            self.requester.umask()?
-        } else {
-            usual
+        let theirs = match &mut self.session.umask_setter {
+            None => usual,
+            Some((setter, known)) if *setter == self.requester.call.pid => {
+                *known.insert(known.map_or_else(|| self.requester.umask(), Ok)?)
+            }
+            Some(_) => self.requester.umask()?,
         };
         if theirs == usual {
             return create(self);
