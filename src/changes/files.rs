@@ -105,7 +105,8 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     )?)
 }
 
-/// Makes `to` hold what `from` does. Holes stay holes, and a file system that can share blocks does.
+/// Makes `to` hold what `from` does. Holes stay holes, and a file system that can share blocks
+/// does.
 pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
     let metadata = from.metadata()?;
     to.set_len(0)?;

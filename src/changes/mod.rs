@@ -1,8 +1,8 @@
 //! What a call changed, and undoing it.
 //!
-//! A supervisor writes each `Step` to the call's `Journal` before taking it, and has the old version
-//! of a file kept first. When the call ends, its `Recording` notes how each path then stands. Undo
-//! checks that they still do, and takes the steps back in reverse.
+//! A supervisor writes each `Step` to the call's `Journal` before taking it, and has the old
+//! version of a file kept first. When the call ends, its `Recording` notes how each path then
+//! stands. Undo checks that they still do, and takes the steps back in reverse.
 
 mod conflicts;
 mod diff;

@@ -113,7 +113,8 @@ fn on_appearances(fence: &FenceInfo, found: &[(PathBuf, bool)]) -> String {
         false => "",
     };
     format!(
-        "Protected files appeared or changed during this call, and are read-only from now on: {names}{more}.{warning}"
+        "Protected files appeared or changed during this call, and are read-only from now on: \
+         {names}{more}.{warning}"
     )
 }
 
@@ -123,8 +124,8 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
         Setback::NotRecorded(cause) => {
             return format!(
                 "A change was refused, since it could not be saved for undo in \
-                 $XDG_STATE_HOME/shellfence or ~/.local/state/shellfence: {cause}. The user can make \
-                 room there, name another folder, or set `undo.size = 0`."
+                 $XDG_STATE_HOME/shellfence or ~/.local/state/shellfence: {cause}. The user can \
+                 make room there, name another folder, or set `undo.size = 0`."
             );
         }
     };
@@ -135,15 +136,16 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
         }
         Ground::Protected => format!("{path} is protected. See `sandbox.protect`, {TAKING_BACK}."),
         Ground::HoldsMask => format!(
-            "{path} cannot be moved while it holds a hidden or protected file (`sandbox.hide`, `sandbox.protect`)."
+            "{path} cannot be moved while it holds a hidden or protected file (`sandbox.hide`, \
+             `sandbox.protect`)."
         ),
         Ground::GitControl => format!(
-            "This change to {path} was refused, since git's config and hooks can run programs outside \
-             the sandbox. See `sandbox.protect`, {TAKING_BACK}."
+            "This change to {path} was refused, since git's config and hooks can run programs \
+             outside the sandbox. See `sandbox.protect`, {TAKING_BACK}."
         ),
         Ground::RebaseTodo => format!(
-            "{path} can only be replaced by rename, as `sed -i` does, and with no new `exec` line, since \
-             the user's git would run it. Run the command yourself between the steps."
+            "{path} can only be replaced by rename, as `sed -i` does, and with no new `exec` \
+             line, since the user's git would run it. Run the command yourself between the steps."
         ),
         Ground::NotGit => format!(
             "Only git may change {path}. \"!.git\" in `sandbox.protect` lets other programs."
@@ -369,9 +371,9 @@ fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> O
     match fence.level() {
         Level::Landlock if fence.is_supervised() => None,
         Level::Landlock => Some(format!(
-            "With neither user namespaces nor a supervisor, no file can be made or removed in a folder that holds a \
-             hidden or protected one, such as the top of the workspace or .git. \
-             {NAMESPACE_ADVICE}; `sandbox.mode = \"outer\"` drops those masks."
+            "With neither user namespaces nor a supervisor, no file can be made or removed in a \
+             folder that holds a hidden or protected one, such as the top of the workspace or \
+             .git. {NAMESPACE_ADVICE}; `sandbox.mode = \"outer\"` drops those masks."
         )),
         Level::Namespaces => Some(
             "Commands can write only the workspace and /tmp; `sandbox.write` grants more.".into(),

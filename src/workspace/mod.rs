@@ -1,7 +1,8 @@
 //! What is hidden or protected, and where it is on the disk.
 //!
 //! A `Scan` knows where such files are in the workspace. A `View` lays one profile over the disk
-//! as it is now, and gives the `Layout` that a cell applies. There, `Protection` judges each change.
+//! as it is now, and gives the `Layout` that a cell applies. There, `Protection` judges each
+//! change.
 
 pub mod bulk;
 mod gitlinks;

@@ -437,3 +437,12 @@ fn an_edit_after_the_server_was_killed_is_a_conflict() {
     project.on_host("sleep 0.05; echo mine > file");
     assert_conflict(&project, "1", "file");
 }
+
+#[test]
+fn over_http_a_change_names_its_caller() {
+    let project = crate::http::with_tokens(Project::allowing("touch"));
+    let server = crate::http::Server::start(&project);
+    let reply = server.call("a", "shell_execute", json!({ "line": "touch made" }));
+    assert_eq!(reply["changes"]["created"], json!(["made"]));
+    assert_has(project.cli("changes").stdout, &["(ann) touch made"]);
+}

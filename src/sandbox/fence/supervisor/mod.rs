@@ -137,7 +137,8 @@ impl Supervisor {
                 .spawn(move || {
                     linux::block_signals();
                     if let Ok(listener) = started.recv() {
-                        // Commands would wait for ever without this thread, so the cell ends with it.
+                        // Commands would wait for ever without this thread, so the cell ends with
+                        // it.
                         let serve = std::panic::AssertUnwindSafe(|| {
                             answer_calls(&rules, &theirs, &Arc::new(listener))
                         });
