@@ -34,6 +34,7 @@ const SET_BYTES: u64 = 16 << 10;
 #[derive(Debug, Default)]
 pub struct Recorder {
     server: OnceLock<String>,
+    has_recorded: AtomicBool,
     /// When it was, and the bytes that have been added since.
     last_eviction: Mutex<Option<(Instant, u64)>>,
 }
@@ -111,7 +112,7 @@ impl Recording {
             VersionKeeper::new(scope.clone(), journal, None)
         } else {
             let store = Store::for_writing(&scope.workspace)?;
-            if self.recorder.last_eviction.locked().is_none() {
+            if !self.recorder.has_recorded.swap(true, Ordering::Relaxed) {
                 // Sets that were cut off are concluded before this server leaves a later mark.
                 store.sets()?;
             }

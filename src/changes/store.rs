@@ -149,7 +149,7 @@ impl Store {
         };
         let mut counter =
             open().or_else(|_| fs::create_private_dir(&self.folder).and_then(|()| open()))?;
-        // Held until the set is whole, so that nobody takes it for one that was cut off.
+
         counter.lock()?;
         let mut latest = String::new();
         counter.read_to_string(&mut latest)?;
@@ -166,6 +166,7 @@ impl Store {
                 .append(true)
                 .create_new(true)
                 .open(set.folder.join("journal"))?;
+            // Before the set can be seen, so that nobody takes it for one that was cut off.
             journal.lock()?;
             std::fs::write(set.folder.join("info.json"), serde_json::to_vec(&set.info)?)?;
             Ok(journal)

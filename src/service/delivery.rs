@@ -196,8 +196,8 @@ impl Service {
             .any(|context| context.profile.workspace_writable);
         (may_write && !self.has_told_of_supervisor.swap(true, Ordering::Relaxed)).then(|| {
             format!(
-                "The sandbox has no supervisor, since {fault}. So no change can be undone, and only \
-                 files that exist when a call starts are protected."
+                "The sandbox has no supervisor, since {fault}. So no change can be undone, and \
+                 only files that exist when a call starts are protected."
             )
         })
     }

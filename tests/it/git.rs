@@ -237,6 +237,23 @@ fn a_setting_that_runs_a_program_fails_with_a_note_until_the_owner_takes_the_pro
 }
 
 #[test]
+fn a_folder_with_a_program_in_its_config_cannot_become_a_repository() {
+    let project = Project::new().with_shell();
+    project
+        .write("src/config", "[core]\nfsmonitor = evil\n")
+        .mkdir("src/refs")
+        .write("head", "");
+    let bind = "python3 -c \"from socket import *; socket(AF_UNIX).bind('src/HEAD')\"";
+    let scripts = [
+        "cp head src/HEAD && rm src/HEAD",
+        &format!("{bind}; mv head src/HEAD"),
+    ];
+    assert_fenced(&project, &scripts, || {
+        drop(project.on_host("rm -f src/HEAD"))
+    });
+}
+
+#[test]
 fn a_paused_rebase_gains_no_exec_line() {
     let project = repository(Project::new());
     project.on_host("git commit -q --allow-empty -m b; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~");

@@ -389,14 +389,13 @@ fn undoing_random_calls_in_reverse_gives_each_earlier_tree() {
 }
 
 /// Returns once all that it started is gone.
-fn kill(project: &Project, client: &mut Client) {
+fn kill(client: &mut Client) {
     let nursery = children_of(client.pid());
     client.kill();
     eventually("the cells are gone", || {
         nursery
             .iter()
             .all(|pid| status_field(*pid, "VmRSS").is_none())
-            && !project.cli("changes").stdout.contains("still running")
     });
 }
 
@@ -412,7 +411,7 @@ fn undo_gives_the_first_tree_after_sigkill_at_a_random_moment() {
                 project.cli("changes").stdout.contains("still running")
             });
             std::thread::sleep(std::time::Duration::from_micros(seed * 7919 % 20_000));
-            kill(&project, &mut client);
+            kill(&mut client);
             undo(&project, "2");
             assert_eq!(tree(&project), before, "seed {seed}");
         }
@@ -426,13 +425,7 @@ fn an_edit_after_the_server_was_killed_is_a_conflict() {
     let mut client = project.start();
     let job = client.background("sh -c 'echo theirs > file; echo up; sleep 600'");
     client.await_output(&job, "up");
-    let nursery = children_of(client.pid());
-    client.kill();
-    eventually("the cells are gone", || {
-        nursery
-            .iter()
-            .all(|pid| status_field(*pid, "VmRSS").is_none())
-    });
+    kill(&mut client);
     // File times move in steps of a few milliseconds.
     project.on_host("sleep 0.05; echo mine > file");
     assert_conflict(&project, "1", "file");

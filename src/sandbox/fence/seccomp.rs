@@ -14,10 +14,12 @@ use super::supervisor;
 use crate::sys::linux::seccomp::{Listener, install};
 
 // These are newer than the libc crate's tables, and have one number on every architecture.
-pub const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
+/// The first two threads of a PID namespace.
+const CELL: u64 = 1;
+const SUPERVISOR: u64 = 2;
 const ABI_WITH_TRUNCATION: u32 = 3;
 const F_SETOWN_EX: u64 = 15;
 const FIOSETOWN: u64 = 0x8901;
@@ -73,27 +75,6 @@ const CHANGING_IOCTLS: [u64; 8] = [
     0x5000_9417,
     0x5000_9418,
 ];
-/// What Landlock does not judge, on a host with neither mounts nor a supervisor.
-const ATTRIBUTES: &[c_long] = &[
-    libc::SYS_fchmod,
-    libc::SYS_fchmodat,
-    FCHMODAT2,
-    libc::SYS_fchown,
-    libc::SYS_fchownat,
-    libc::SYS_utimensat,
-    libc::SYS_setxattr,
-    libc::SYS_lsetxattr,
-    libc::SYS_fsetxattr,
-    libc::SYS_removexattr,
-    libc::SYS_lremovexattr,
-    libc::SYS_fremovexattr,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_chmod,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_chown,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_lchown,
-];
 /// Each takes a process id first.
 const SCHEDULING: [c_long; 4] = [
     libc::SYS_sched_setaffinity,
@@ -133,6 +114,15 @@ impl Refusals {
             refusals.when(call, [has_bits(0, libc::CLONE_NEWUSER)]);
         }
         refusals
+    }
+
+    /// Later commands would inherit whatever was done to a thread of the cell.
+    fn steering(&mut self, thread: u64) -> &mut Self {
+        for call in SCHEDULING.into_iter().chain([libc::SYS_prlimit64]) {
+            self.when(call, [(0, Eq, thread)]);
+        }
+        self.when(libc::SYS_setpriority, [(1, Eq, thread)])
+            .when(libc::SYS_ioprio_set, [(1, Eq, thread)])
     }
 
     /// Changes that no supervisor would see.
@@ -216,14 +206,7 @@ pub fn confine_in_namespaces() -> io::Result<()> {
         libc::AF_INET6,
         libc::AF_NETLINK,
     ]);
-    // Later commands would inherit whatever was done to the cell, which is process 1.
-    for call in SCHEDULING.into_iter().chain([libc::SYS_prlimit64]) {
-        refusals.when(call, [(0, Eq, 1)]);
-    }
-    refusals
-        .when(libc::SYS_setpriority, [(1, Eq, 1)])
-        .when(libc::SYS_ioprio_set, [(1, Eq, 1)]);
-    refusals.enforce(libc::ENOSYS)
+    refusals.steering(CELL).enforce(libc::ENOSYS)
 }
 
 /// Refuses what Landlock cannot scope.
@@ -261,7 +244,7 @@ pub fn confine_on_bare_host(
     }
     forbidden.when(libc::SYS_ioctl, [(1, Eq, libc::TIOCSTI as _)]);
     if !is_supervised {
-        forbidden.unsupervisable().always(ATTRIBUTES);
+        forbidden.unsupervisable().always(supervisor::ATTRIBUTES);
     }
     if landlock_abi < ABI_WITH_TRUNCATION && !is_supervised {
         // Landlock does not see truncation yet, so it is left only to descriptors that were opened
@@ -286,7 +269,9 @@ pub fn confine_on_bare_host(
 /// Hands over every call that can change a file and, with `checks_reads`, each open of one.
 pub fn hand_over(landlock_abi: u32, has_mounts: bool, checks_reads: bool) -> io::Result<Listener> {
     let mut handed = Refusals::default();
-    handed.always(supervisor::CHANGING);
+    handed
+        .always(supervisor::CHANGING)
+        .always(supervisor::ATTRIBUTES);
     let lacks = |position, bits: libc::c_int| (position, MaskedEq(bits as u64), 0);
     for &(call, at) in supervisor::OPENS {
         for bits in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
@@ -298,6 +283,9 @@ pub fn hand_over(landlock_abi: u32, has_mounts: bool, checks_reads: bool) -> io:
     }
     let mut missing = Refusals::default();
     missing.unsupervisable();
+    if has_mounts {
+        missing.steering(SUPERVISOR);
+    }
     // Its flags can change after they were read, so Landlock must be able to judge every open.
     if !has_mounts || landlock_abi < ABI_WITH_TRUNCATION {
         missing.always(&[libc::SYS_openat2]);

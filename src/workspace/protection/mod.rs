@@ -4,7 +4,7 @@ mod claims;
 mod repository;
 
 use std::fs::{FileType, Permissions, set_permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -265,6 +265,8 @@ impl Drop for OpenedFolders {
     }
 }
 
+/// A socket does not count, since a command can bind one at any name, unjudged.
 fn exists(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
+    path.symlink_metadata()
+        .is_ok_and(|metadata| !metadata.file_type().is_socket())
 }

@@ -265,7 +265,7 @@ def no_descriptors(root: Path) -> str:
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (hard, hard))
     assert all(why == "answered" or "open files" in why or "descriptors" in why for why in seen), seen
     assert flood(server, 100, "sleep 0.01 | cat < data") == {"answered": 100}
-    assert "Read-only" in server.call({"command": ["sh", "-c", "echo > tools/pre-commit"]})["stderr"]
+    assert "denied" in server.call({"command": ["sh", "-c", "echo > tools/pre-commit"]})["stderr"]
     assert server.call({"line": "echo */.env"})["stdout"].count("/.env") == 7
     server.close()
     return f"{seen['answered']} of 700 answered, the rest told why, and all answered afterwards"

@@ -12,9 +12,10 @@ use rustix::io::Errno;
 
 use super::paths::Name;
 use super::requester::Requester;
-use crate::sandbox::fence::seccomp::FCHMODAT2;
 
+const FCHMODAT2: c_long = 452;
 const CWD: u64 = libc::AT_FDCWD as u64;
+const OPEN_HOW_BYTES: u64 = 24;
 const MAX_XATTR_BYTES: u64 = 64 << 10;
 
 /// Each with the position of its flags. They are handed over only for some of those.
@@ -34,18 +35,6 @@ pub const CHANGING: &[c_long] = &[
     libc::SYS_renameat2,
     libc::SYS_linkat,
     libc::SYS_truncate,
-    libc::SYS_fchmod,
-    libc::SYS_fchmodat,
-    FCHMODAT2,
-    libc::SYS_fchown,
-    libc::SYS_fchownat,
-    libc::SYS_utimensat,
-    libc::SYS_setxattr,
-    libc::SYS_lsetxattr,
-    libc::SYS_fsetxattr,
-    libc::SYS_removexattr,
-    libc::SYS_lremovexattr,
-    libc::SYS_fremovexattr,
     libc::SYS_umask,
     #[cfg(target_arch = "x86_64")]
     libc::SYS_creat,
@@ -63,6 +52,22 @@ pub const CHANGING: &[c_long] = &[
     libc::SYS_rename,
     #[cfg(target_arch = "x86_64")]
     libc::SYS_link,
+];
+
+/// Landlock does not judge these.
+pub const ATTRIBUTES: &[c_long] = &[
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    FCHMODAT2,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
     #[cfg(target_arch = "x86_64")]
     libc::SYS_chmod,
     #[cfg(target_arch = "x86_64")]
@@ -179,29 +184,23 @@ pub fn decode(requester: &Requester) -> io::Result<Operation> {
     };
     let set = |name, attribute| Operation::Set { name, attribute };
     let new_value = || {
-        let value = requester.read_bytes(
-            c,
-            Some(d)
-                .filter(|size| *size <= MAX_XATTR_BYTES)
-                .ok_or(Errno::TOOBIG)? as usize,
-        )?;
+        if d > MAX_XATTR_BYTES {
+            return Err(Errno::TOOBIG.into());
+        }
+        let value = requester.read_bytes(c, d as usize)?;
+        let flags = XattrFlags::from_bits_retain(e as u32);
         io::Result::Ok(Attribute::Extended(
             requester.read_text(b)?,
-            Some((value, XattrFlags::from_bits_retain(e as u32))),
+            Some((value, flags)),
         ))
     };
     let no_value = || io::Result::Ok(Attribute::Extended(requester.read_text(b)?, None));
 
     let operation = match requester.call.number {
         libc::SYS_openat => open(a, b, c, d)?,
+        libc::SYS_openat2 if d < OPEN_HOW_BYTES => return Err(Errno::INVAL.into()),
         libc::SYS_openat2 => {
-            let [flags, mode, resolve] = requester.read_numbers(c).and_then(|how| {
-                if d < 24 {
-                    Err(Errno::INVAL.into())
-                } else {
-                    Ok(how)
-                }
-            })?;
+            let [flags, mode, resolve] = requester.read_numbers(c)?;
             let mut operation = open(a, b, flags, mode)?;
             if let Operation::Open { name, .. } = &mut operation {
                 name.resolve = ResolveFlags::from_bits_retain(resolve);
@@ -231,14 +230,8 @@ pub fn decode(requester: &Requester) -> io::Result<Operation> {
         FCHMODAT2 => set(at(a, b, at_flags(d))?, Attribute::Mode(mode(c))),
         libc::SYS_fchown => set(itself(a)?, owner(b, c)),
         libc::SYS_fchownat => set(at(a, b, at_flags(e))?, owner(c, d)),
-        libc::SYS_utimensat => set(
-            if b == 0 {
-                itself(a)
-            } else {
-                at(a, b, at_flags(d))
-            }?,
-            times(requester, c)?,
-        ),
+        libc::SYS_utimensat if b == 0 => set(itself(a)?, times(requester, c)?),
+        libc::SYS_utimensat => set(at(a, b, at_flags(d))?, times(requester, c)?),
         libc::SYS_setxattr => set(at(CWD, a, follow)?, new_value()?),
         libc::SYS_lsetxattr => set(entry(CWD, a)?, new_value()?),
         libc::SYS_fsetxattr => set(itself(a)?, new_value()?),

@@ -26,7 +26,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use self::calls::Operation;
-pub use self::calls::{CHANGING, NOT_SUPERVISED, OPENS};
+pub use self::calls::{ATTRIBUTES, CHANGING, NOT_SUPERVISED, OPENS};
 use self::requester::Requester;
 use self::session::Session;
 pub use self::turns::prepare as prepare_turns;
