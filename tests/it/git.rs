@@ -246,6 +246,7 @@ fn a_folder_with_a_program_in_its_config_cannot_become_a_repository() {
     let bind = "python3 -c \"from socket import *; socket(AF_UNIX).bind('src/HEAD')\"";
     let scripts = [
         "cp head src/HEAD && rm src/HEAD",
+        "mv head src/HEAD && mv src/HEAD head",
         &format!("{bind}; mv head src/HEAD"),
     ];
     assert_fenced(&project, &scripts, || {

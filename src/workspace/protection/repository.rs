@@ -161,7 +161,7 @@ impl Protection {
             |mark: &str| self.names.is_named(subject.path, mark) || exists(&folder.join(mark));
         if !is_mark_of_git_dir(self.names.fold(name.as_ref()).as_os_str())
             || subject.is_carried(folder)
-            || is_git_dir(&self.names, subject, folder)
+            || is_git_dir(&self.names, &Subject::on_disk(folder, true), folder)
             || !has_marks(will_have)
         {
             return Ok(());
