@@ -24,7 +24,7 @@ pub use self::diff::{FileDiff, diff};
 pub use self::journal::{ChangeError, Journal, KeepBy, Keeper};
 pub use self::recording::{Recorder, Recording, Subject, VersionKeeper};
 pub use self::step::Scope;
-pub use self::store::{ChangeSet, Store};
+pub use self::store::{ChangeSet, End, Store};
 pub use self::undo::undo;
 use crate::model::text::{cause, list, quote};
 

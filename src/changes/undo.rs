@@ -12,9 +12,9 @@ use super::journal::{ChangeError, Journal, mode_of};
 use super::recording::{Subject, VersionKeeper};
 use super::signature::goes_by_time;
 use super::step::{Node, Pair, Step, Version};
-use super::store::{ChangeSet, Store};
+use super::store::{ChangeSet, End, Store};
 use super::{UndoError, conflicts};
-use crate::model::{Changes, Retention};
+use crate::model::Retention;
 use crate::sys::fs;
 
 /// Undoes the set with this id, or else the latest. Returns its number, and what the undo changed.
@@ -22,7 +22,7 @@ pub fn undo(
     store: &Store,
     id: Option<&str>,
     retention: Retention,
-) -> Result<(u64, Changes), UndoError> {
+) -> Result<(u64, Option<End>), UndoError> {
     let _only_undo = store.lock()?;
     let sets = store.sets()?;
     let set = ChangeSet::pick(&sets, id)?;
@@ -65,7 +65,7 @@ pub fn undo(
     });
     let end = keeper.conclude();
     result?;
-    Ok((set.id, end?.map(|end| end.changes).unwrap_or_default()))
+    Ok((set.id, end?))
 }
 
 impl From<ChangeError> for io::Error {

@@ -6,7 +6,7 @@ use std::path::Path;
 use similar::TextDiff;
 
 use super::Result;
-use crate::changes::{self, ChangeSet, FileDiff, Store, UndoError};
+use crate::changes::{self, ChangeSet, End, FileDiff, Store, UndoError};
 use crate::model::text::{clip, visible};
 use crate::policy::Snapshot;
 
@@ -43,14 +43,22 @@ pub fn list(snapshot: &Snapshot, out: &mut impl Write) -> Result<()> {
 
 pub fn undo(snapshot: &Snapshot, id: Option<&str>, out: &mut impl Write) -> Result<()> {
     let store = Store::find(&snapshot.workspace)?;
-    let (undone, changes) = changes::undo(&store, id, snapshot.retention())?;
+    let (undone, end) = changes::undo(&store, id, snapshot.retention())?;
     writeln!(out, "Change {undone} is undone.")?;
-    if let Some(id) = &changes.id {
-        writeln!(
-            out,
-            "{} `shellfence undo {id}` takes that back.",
-            changes.line()
-        )?;
+    if let Some(End {
+        changes,
+        can_be_undone,
+        ..
+    }) = end
+    {
+        write!(out, "{}", changes.line())?;
+        if let Some(id) = changes.id.filter(|_| can_be_undone) {
+            write!(
+                out,
+                " `shellfence undo {id}` takes that back, but for folders that tools fill."
+            )?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }

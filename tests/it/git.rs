@@ -183,6 +183,7 @@ fn everyday_work_with_repositories_and_harmless_settings_goes_through() {
             "git init -q new && git clone -q . copy && git clone -q --bare . bare.git",
             "cp -a copy again && cmp copy/.git/config again/.git/config && mv again moved",
             "git remote add o $PWD/copy && git branch -m trunk && git config pull.rebase true",
+            "git -C copy branch hooks/config && git fetch -q o && git remote set-head o main && git branch config",
             "git worktree add -q .worktrees/x && git -C .worktrees/x status",
             "git -c protocol.file.allow=always submodule -q add $PWD/copy sub && git commit -qm sub",
             "GIT_SEQUENCE_EDITOR='sed -i s/^pick/drop/' git rebase -qi HEAD~ 2> /dev/null && git gc -q",
@@ -245,6 +246,10 @@ fn a_folder_with_a_program_in_its_config_cannot_become_a_repository() {
         .write("head", "");
     let bind = "python3 -c \"from socket import *; socket(AF_UNIX).bind('src/HEAD')\"";
     let scripts = [
+        "mkdir -p bare && echo > bare/HEAD && echo > bare/config && cat src/config >> bare/config",
+        "mkdir -p a/.git/m && cp head a/.git/m/config && cat src/config >> a/.git/m/config",
+        "mkdir -p b/.git/refs/m b/c && cp src/config b/.git/refs/m && echo gitdir: ../.git/refs/m > t && mv t b/c/.git",
+        "mkdir -p g/.git/worktrees/.git h && echo ../.. > g/.git/worktrees/.git/commondir && mv g/.git/worktrees h/w",
         "cp head src/HEAD && rm src/HEAD",
         "mv head src/HEAD && mv src/HEAD head",
         &format!("{bind}; mv head src/HEAD"),

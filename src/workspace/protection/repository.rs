@@ -16,8 +16,15 @@ use crate::sys::fs;
 
 const MAX_CONTROL_BYTES: u64 = 16 << 20;
 const REBASE: &str = "rebase-merge";
-/// The entries that make a folder a git folder.
-const MARKS: [&str; 4] = ["HEAD", "refs", "commondir", "worktrees"];
+/// The text of the link that `git init` makes, to see whether links work.
+const LINK_TEST: &str = "testing";
+/// Any folder with this file may be a git folder. Whatever else git looks for can be a socket,
+/// which a command binds unjudged.
+const MARK: &str = "HEAD";
+/// In a git folder, the names below these are those of branches.
+const BRANCH_FOLDERS: [&str; 2] = ["refs", "logs"];
+/// And below these, those of submodules and worktrees.
+const NESTING_FOLDERS: [&str; 2] = ["modules", "worktrees"];
 
 /// A file that tells git what to run, or where to look for that.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,17 +54,36 @@ impl Control {
 }
 
 pub fn is_mark_of_git_dir(name: &OsStr) -> bool {
-    MARKS.iter().any(|mark| name.eq_ignore_ascii_case(mark))
+    name.eq_ignore_ascii_case(MARK)
 }
 
-fn has_marks(has: impl Fn(&str) -> bool) -> bool {
-    (has("HEAD") && (has("refs") || has("commondir"))) || (has("worktrees") && has("refs"))
+fn is_among_branches(names: &Names, path: &Path) -> bool {
+    let mut inside = path
+        .ancestors()
+        .take_while(|above| names.is_in_git_dir(above));
+    inside.any(|above| {
+        BRANCH_FOLDERS
+            .iter()
+            .any(|name| names.is_named(above, name))
+    })
+}
+
+/// Its control files are judged, whatever else it holds or loses.
+fn is_git_dir_by_name(names: &Names, folder: &Path) -> bool {
+    names.is_named(folder, ".git")
+        || (names.is_in_git_dir(folder)
+            && !is_among_branches(names, folder)
+            && !NESTING_FOLDERS
+                .iter()
+                .any(|name| names.is_named(folder, name)))
 }
 
 fn is_git_dir(names: &Names, subject: &Subject, folder: &Path) -> bool {
-    names.is_named(folder, ".git")
-        || names.spec.scan.outside_git_dir.as_deref() == Some(folder)
-        || has_marks(|mark| exists(&subject.present_path(&folder.join(mark))))
+    let has_mark = || {
+        let mark = subject.present_path(&folder.join(MARK));
+        exists(&mark) && (mark.is_symlink() || !mark.is_dir())
+    };
+    is_git_dir_by_name(names, folder) || (!is_among_branches(names, folder) && has_mark())
 }
 
 pub(super) fn control_at(
@@ -73,12 +99,11 @@ pub(super) fn control_at(
             let is_used = names.is_named(folder, REBASE) || names.is_in_git_dir(path);
             return is_used.then_some(Control::Todo);
         }
-        "commondir" if exists(&subject.present_path(&folder.join("HEAD"))) => {
-            return Some(Control::CommonDir);
-        }
+        "hooks" => Control::Hooks,
+        // A submodule may have such a name.
+        _ if is_folder && !names.is_named(folder, ".git") => return None,
         "commondir" => Control::CommonDir,
         "config" | "config.worktree" => Control::Config,
-        "hooks" => Control::Hooks,
         _ => return None,
     };
     is_git_dir(names, subject, folder).then_some(control)
@@ -138,10 +163,10 @@ impl Protection {
             return deny(top, Ground::NotGit);
         }
         match act {
-            // It could stand for a git folder whose files nobody judges.
+            // It could stand for a folder whose files nobody judges.
             Act::CreateLink(text)
                 if names.is_named(path, REBASE)
-                    || (names.is_in_git_dir(path) && !is_one_name(text)) =>
+                    || (names.is_in_git_dir(path) && text != Path::new(LINK_TEST)) =>
             {
                 deny(path, Ground::GitControl)
             }
@@ -154,15 +179,12 @@ impl Protection {
 
     /// If the new entry makes its folder a git folder, what is there already must be harmless.
     fn check_new_git_dir(&self, subject: &Subject) -> Result<(), Denial> {
-        let (Some(folder), Some(name)) = (subject.path.parent(), subject.path.file_name()) else {
-            return Ok(());
-        };
-        let will_have =
-            |mark: &str| self.names.is_named(subject.path, mark) || exists(&folder.join(mark));
-        if !is_mark_of_git_dir(self.names.fold(name.as_ref()).as_os_str())
+        let folder = subject.path.parent().unwrap_or(subject.path);
+        if subject.is_folder
+            || !self.names.is_named(subject.path, MARK)
             || subject.is_carried(folder)
+            || is_among_branches(&self.names, folder)
             || is_git_dir(&self.names, &Subject::on_disk(folder, true), folder)
-            || !has_marks(will_have)
         {
             return Ok(());
         }
@@ -171,8 +193,9 @@ impl Protection {
             match control {
                 _ if !exists(&path) => true,
                 Control::Hooks => !path.is_symlink() && git::is_inert(&path),
+                _ if path.is_dir() && !path.is_symlink() => true,
                 _ => read_sealed(&path)
-                    .is_some_and(|new| self.is_harmless(control, subject, &path, &[], &new)),
+                    .is_some_and(|new| self.is_harmless(control, &path, &[], &new)),
             }
         };
         let controls = [
@@ -217,7 +240,7 @@ impl Protection {
             (Control::Config, Act::CreateFile) => Some(Leave::AsDraft(control)),
             (Control::Pointer, Act::CreateFile | Act::Write) => Some(Leave::AsDraft(control)),
             (Control::CommonDir, Act::CreateFile | Act::Write) => self
-                .is_of_a_worktree(subject, path)
+                .is_of_a_worktree(path)
                 .then_some(Leave::AsDraft(control)),
             _ => None,
         };
@@ -236,7 +259,8 @@ impl Protection {
         let (control, root) = (claim.0, &*claim.1);
         // A whole work tree may move with whatever its owner has set up.
         let work_tree = root.ancestors().nth(2).unwrap_or(root);
-        if claim_before.is_some() && control != Control::Pointer && after.is_carried(work_tree) {
+        let leads_elsewhere = matches!(control, Control::Pointer | Control::CommonDir);
+        if claim_before.is_some() && !leads_elsewhere && after.is_carried(work_tree) {
             return Ok(());
         }
         if control == Control::Hooks {
@@ -245,8 +269,7 @@ impl Protection {
         let current = open(after.path).and_then(read).unwrap_or_default();
         let is_harmless = matches!(act, Act::CreateFile)
             && after.path == root
-            && read_sealed(old)
-                .is_some_and(|new| self.is_harmless(control, after, root, &current, &new));
+            && read_sealed(old).is_some_and(|new| self.is_harmless(control, root, &current, &new));
         if is_harmless {
             Ok(())
         } else {
@@ -261,25 +284,18 @@ impl Protection {
         path: &Path,
         content: &[u8],
     ) -> Result<(), Denial> {
-        if self.is_harmless(control, &Subject::on_disk(path, false), path, &[], content) {
+        if self.is_harmless(control, path, &[], content) {
             Ok(())
         } else {
             deny(path, Ground::GitControl)
         }
     }
 
-    fn is_harmless(
-        &self,
-        control: Control,
-        subject: &Subject,
-        path: &Path,
-        old: &[u8],
-        new: &[u8],
-    ) -> bool {
+    fn is_harmless(&self, control: Control, path: &Path, old: &[u8], new: &[u8]) -> bool {
         match control {
             Control::Config => self.changes_only_inert_settings(path, old, new),
             Control::CommonDir => {
-                Some(new) == control.fixed_content() && self.is_of_a_worktree(subject, path)
+                Some(new) == control.fixed_content() && self.is_of_a_worktree(path)
             }
             Control::Pointer => self.points_to_a_judged_folder(path, new),
             Control::Todo => exec_lines(new).all(|line| exec_lines(old).any(|known| known == line)),
@@ -305,14 +321,14 @@ impl Protection {
     }
 
     /// Whether `commondir` is in `GIT_DIR/worktrees/NAME`.
-    fn is_of_a_worktree(&self, subject: &Subject, commondir: &Path) -> bool {
+    fn is_of_a_worktree(&self, commondir: &Path) -> bool {
         let worktrees = commondir
             .ancestors()
             .nth(2)
             .filter(|folder| folder.ends_with("worktrees"));
         worktrees
             .and_then(Path::parent)
-            .is_some_and(|common| is_git_dir(&self.names, subject, common))
+            .is_some_and(|common| is_git_dir_by_name(&self.names, common))
     }
 
     /// Only inside the `.git` of a folder above is no link on the way a command's.
@@ -333,12 +349,10 @@ impl Protection {
             .map(|above| above.join(".git"))
             .chain(scan.outside_git_dir.clone())
             .collect();
+        let target = normalize(&pointer.with_file_name("").join(text));
         !content.contains(&0)
             && after_climbing.all(|part| part != Component::ParentDir)
-            && is_under_any(&normalize(&pointer.with_file_name("").join(text)), &tops)
+            && is_under_any(&target, &tops)
+            && is_git_dir_by_name(&self.names, &target)
     }
-}
-
-fn is_one_name(text: &Path) -> bool {
-    text.file_name() == Some(text.as_os_str())
 }
