@@ -468,8 +468,8 @@ fn following_doctors_advice_switches_namespaces_back_on() {
         let project = in_guest().env("ALLOW_COMMANDS", "true");
         project.on_host(&format!("sudo sysctl {cause}=0"));
         let before = healthy(&project);
-        assert_has(&before, &["sysctl", OUTER]);
-        assert_lacks(&before, &[other, APPARMOR, DOCKER, OFF]);
+        assert_has(&before, &["sysctl"]);
+        assert_lacks(&before, &[other, APPARMOR, DOCKER, OUTER, OFF]);
 
         let setting = regex::Regex::new(&format!(r"{cause}=\d+")).unwrap();
         let advice = setting.find(&before).expect(&before).as_str();
