@@ -132,11 +132,10 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn new(lease: Lease) -> Self {
-        Self {
-            lease,
-            started: Instant::now(),
-        }
+    /// `started` is from before the request was sent, since the command may act before the server
+    /// hears that it runs.
+    pub(super) fn new(lease: Lease, started: Instant) -> Self {
+        Self { lease, started }
     }
 
     /// Waits until the command, and every process that it started, is gone.

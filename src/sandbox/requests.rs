@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::pool::Lease;
 use super::wire::{CellAction, CellReply, Launch, Request};
@@ -96,8 +97,9 @@ impl Sandbox {
             )
             .await
         };
+        let started = Instant::now();
         match with_retries(attempt).await? {
-            (lease, CellReply::Done) => Ok(Process::new(lease)),
+            (lease, CellReply::Done) => Ok(Process::new(lease, started)),
             (lease, CellReply::Failed(cause)) => {
                 let fence = lease.fence_info();
                 lease.release();

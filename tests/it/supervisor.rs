@@ -24,9 +24,13 @@ pub fn tree(project: &Project) -> Vec<String> {
     let mut lines = Vec::new();
     let mut pending = vec![project.path("")];
     while let Some(path) = pending.pop() {
-        let metadata = path.symlink_metadata().unwrap();
-        let content = metadata.is_file().then(|| std::fs::read(&path).ok());
         let name = path.strip_prefix(&project.workspace).unwrap();
+        // Only root sees into a folder that cannot be searched.
+        let Ok(metadata) = path.symlink_metadata() else {
+            lines.push(format!("{name:?}"));
+            continue;
+        };
+        let content = metadata.is_file().then(|| std::fs::read(&path).ok());
         lines.push(format!(
             "{name:?} {:o} {content:?} {:?}",
             metadata.mode(),
