@@ -29,6 +29,7 @@ pub fn with_service<T>(
     stderr: Option<Arc<Stderr>>,
     work: impl AsyncFnOnce(Arc<Service>) -> Result<T>,
 ) -> Result<T> {
+    crate::host::system::start_search_for_secrets();
     // It sets itself up on another core while the policy is read. If it cannot start now, the
     // first call tries again and reports why.
     let nursery = Nursery::with_namespaces().ok();

@@ -3,8 +3,9 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
+use crate::sys::sync::Lock;
 use crate::sys::{self, fs, user};
 
 pub const SYSTEM_FOLDERS: [&str; 13] = [
@@ -91,6 +92,8 @@ fn cached(
     cache: &'static OnceLock<Vec<PathBuf>>,
     find: impl FnOnce() -> io::Result<Vec<PathBuf>>,
 ) -> io::Result<&'static [PathBuf]> {
+    static SEARCH: Mutex<()> = Mutex::new(());
+    let _turn = cache.get().is_none().then(|| SEARCH.locked());
     if let Some(paths) = cache.get() {
         return Ok(paths);
     }
@@ -155,6 +158,14 @@ pub fn secrets(is_visible: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
     Ok(listed
         .filter(|path| is_visible(path) && is_open(path))
         .collect())
+}
+
+/// For root, this search is the slowest part of the first call, so it starts with the server.
+pub fn start_search_for_secrets() {
+    if user::is_root() {
+        // The first view searches again if this fails, and reports why.
+        let _ = std::thread::Builder::new().spawn(secrets_of_root);
+    }
 }
 
 /// Root owns these, so it reads them without any capability.

@@ -3,6 +3,7 @@
 //! A cell is a helper process that puts up one fence once, and then serves one request after
 //! another from inside it. `Sandbox` is the whole interface: what travels to a cell is private.
 
+mod confined;
 mod environment;
 mod error;
 mod factory;

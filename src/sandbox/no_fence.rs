@@ -6,11 +6,11 @@ use std::path::Path;
 
 use rustix::process::Pid;
 
+use super::confined::Confined;
 use super::wire::{During, Setback, Setup};
 use super::{NoSupervisor, SetupError};
 use crate::model::Level;
 use crate::sys::channel::Channel;
-use crate::sys::spawn::Restrictions;
 use crate::workspace::Layout;
 
 fn unsupported<T>() -> Result<T, SetupError> {
@@ -49,12 +49,8 @@ pub fn isolate(setup: &Setup, _network: Option<OwnedFd>) -> Result<Vec<OwnedFd>,
     }
 }
 
-pub fn confine(
-    _: &Setup,
-    _: &mut Layout,
-    _: &Channel,
-) -> Result<(Restrictions, Option<Supervisor>), SetupError> {
-    Ok(Default::default())
+pub fn confine(_: &Setup, _: &mut Layout, _: &Channel) -> Result<Confined, SetupError> {
+    Confined::new()
 }
 
 pub fn obstacle_to_supervisor(_landlock_abi: u32) -> Option<NoSupervisor> {

@@ -122,17 +122,16 @@ impl Watch {
             .collect()
     }
 
-    /// Watches each input's folder or, while that is missing, the nearest one above it.
+    /// Watches each input's folder. One that is missing is left to the poll, since a folder above
+    /// it may hold a log, and each line would wake this thread.
     fn arm(&mut self) {
         self.inputs = self.policy.inputs();
         self.stamps = self.current_stamps();
         self.being_written
             .retain(|file| self.inputs.contains(file) && file.exists());
-        let nearest = self
-            .inputs
-            .iter()
-            .filter_map(|input| input.ancestors().skip(1).find(|folder| folder.is_dir()));
-        let folders = nearest
+        let parents = self.inputs.iter().filter_map(|input| input.parent());
+        let folders = parents
+            .filter(|folder| folder.is_dir())
             .map(|folder| (folder.into(), Stamp::identity(folder)))
             .collect();
         let Some(watcher) = &mut self.watcher else {

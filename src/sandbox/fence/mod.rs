@@ -16,11 +16,11 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 
 pub use self::landlock::abi as landlock_abi;
 pub use self::supervisor::Supervisor;
+use super::confined::Confined;
 use super::wire::{During, NetworkSetup, Setup};
 use super::{NoSupervisor, SetupError};
 use crate::model::Level;
 use crate::sys::channel::Channel;
-use crate::sys::spawn::Restrictions;
 use crate::sys::{self, linux};
 use crate::workspace::{ABI_WITH_MOVES, Layout};
 
@@ -117,15 +117,15 @@ pub fn isolate(setup: &Setup, network: Option<OwnedFd>) -> Result<Vec<OwnedFd>, 
     Ok(handles)
 }
 
-/// Completes the fence around the calling process, and returns what each command gets on top.
+/// Completes the fence around the calling process.
 /// Optional grants that are out of reach are taken out of `layout`.
 pub fn confine(
     setup: &Setup,
     layout: &mut Layout,
     server: &Channel,
-) -> Result<(Restrictions, Option<Supervisor>), SetupError> {
+) -> Result<Confined, SetupError> {
     if setup.level == Level::Off {
-        return Ok(Default::default());
+        return Confined::new();
     }
     let abi = setup.landlock_abi;
     let has_mounts = setup.level == Level::Namespaces;
@@ -136,6 +136,11 @@ pub fn confine(
         mounts::build(layout)?;
     }
     drop_privileges()?;
+    let Confined {
+        mut restrictions,
+        null,
+        ..
+    } = Confined::new()?;
     let is_supervised = layout.supervision.is_some();
     let ruleset = match has_mounts {
         false => Some(landlock::for_bare_host(layout, abi)?),
@@ -151,7 +156,7 @@ pub fn confine(
     let start = |supervision| Supervisor::start(setup, layout, supervision, server);
     let supervisor = layout.supervision.as_ref().map(start).transpose()?;
     ruleset.iter().try_for_each(restrict)?;
-    let mut restrictions = Restrictions::default();
+
     if !has_mounts {
         seccomp::confine_on_bare_host(abi, has_host_network, is_supervised)
             .during("applying seccomp")?;
@@ -169,7 +174,11 @@ pub fn confine(
             listener => supervisor.serve(listener.during("applying seccomp")?),
         }?;
     }
-    Ok((restrictions, supervisor))
+    Ok(Confined {
+        restrictions,
+        supervisor,
+        null,
+    })
 }
 
 /// With `no_new_privs`, not even root gets a capability back by running a program.

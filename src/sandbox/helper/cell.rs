@@ -12,6 +12,7 @@ use super::masks::MaskWatch;
 use super::{ChildWatch, Event, files};
 use crate::model::paths::{is_under_any, normalize};
 use crate::model::{Level, Resources};
+use crate::sandbox::confined::Confined;
 use crate::sandbox::wire::{
     CellAction, CellReply, During, ExitReport, Launch, Request, Setback, Setup,
 };
@@ -47,15 +48,16 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
     drop(handles);
 
     let mut layout: Layout = channel.receive()?;
-    let (restrictions, supervisor) =
-        report_failure(&channel, fence::confine(&setup, &mut layout, &channel))?;
+    let Confined {
+        restrictions,
+        supervisor,
+        null,
+    } = report_failure(&channel, fence::confine(&setup, &mut layout, &channel))?;
     report_failure(
         &channel,
         set_rlimits(setup.rlimits).during("setting limits"),
     )?;
-    // Opened behind the fence, since the cell's own would let root change the mode of the host's.
-    let null = File::options().read(true).write(true).open("/dev/null");
-    let null = report_failure(&channel, null.during("opening /dev/null"))?;
+
     report_success(&channel, &[])?;
 
     let mut cell = CellProcess {
