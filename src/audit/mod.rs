@@ -78,7 +78,10 @@ impl AuditLog {
         let line = to_line(record);
         let appended = self.file.locked().as_mut().map(|file| file.append(&line));
         if let (None | Some(Err(_)), Some(stderr)) = (&appended, &self.stderr) {
-            stderr.write(&line);
+            match record {
+                AuditRecord::Call(_) => stderr.write_when_idle(&line),
+                _ => stderr.write(&line),
+            }
         }
         appended.unwrap_or(Ok(()))
     }

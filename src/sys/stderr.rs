@@ -24,6 +24,8 @@ pub struct Stderr {
 
 #[derive(Debug, Default)]
 struct Queue {
+    /// Lines that go out before the next one.
+    held: String,
     bytes: Vec<u8>,
     dropped_lines: u64,
     is_being_written: bool,
@@ -44,10 +46,21 @@ impl Stderr {
         })
     }
 
+    /// Writes `line` once the runtime has nothing else to do, so that a reply need not wait for it.
+    pub fn write_when_idle(self: &Arc<Self>, line: &str) {
+        self.queue.locked().held.push_str(line);
+        let stderr = self.clone();
+        tokio::spawn(async move {
+            tokio::task::yield_now().await;
+            stderr.write("");
+        });
+    }
+
     /// `line` ends in a newline.
     pub fn write(self: &Arc<Self>, line: &str) {
         let mut queue = self.queue.locked();
-        let mut rest = line.as_bytes();
+        let lines = std::mem::take(&mut queue.held) + line;
+        let mut rest = lines.as_bytes();
         if !queue.is_busy() {
             rest = write_while_there_is_room(rest, Some(&Timespec::default()));
         }
@@ -57,7 +70,7 @@ impl Stderr {
         if queue.bytes.len() < MAX_QUEUED_BYTES {
             queue.bytes.extend(rest);
         } else {
-            queue.dropped_lines += 1;
+            queue.dropped_lines += memchr::memchr_iter(b'\n', rest).count() as u64;
         }
         drop(queue);
         self.changed.notify_all();
@@ -70,7 +83,8 @@ impl Stderr {
     }
 
     /// Waits a moment for queued lines to be written.
-    pub fn flush(&self) {
+    pub fn flush(self: &Arc<Self>) {
+        self.write("");
         drop(
             self.changed
                 .wait_timeout_while(self.queue.locked(), EXIT_LIMIT, |queue| queue.is_busy()),
