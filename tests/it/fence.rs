@@ -141,9 +141,10 @@ fn a_command_cannot_trace_or_speak_for_its_cell() {
         for act in acts {
             assert_denied(&mut client, &format!("target=$PPID; exec {act}"));
             // A cell guards itself even with the sandbox off, so the control aims at a plain
-            // process.
+            // process, once that has its descriptors.
+            let wait = "until grep -q sleep /proc/$target/comm; do :; done";
             control
-                .sh(&format!("sleep 600 & target=$!; exec {act}"))
+                .sh(&format!("sleep 600 & target=$!; {wait}; exec {act}"))
                 .ok();
         }
     }
