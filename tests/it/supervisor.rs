@@ -311,6 +311,56 @@ print(seen)
     }
 }
 
+#[test]
+fn a_job_that_races_to_swap_a_link_while_it_opens_it_gets_no_secret() {
+    let program = "
+import os, threading
+def swap():
+    while True:
+        for target in ['/etc/passwd', '/proc/self/stat', os.path.abspath('.env')]:
+            os.symlink(target, link + '.new')
+            os.rename(link + '.new', link)
+link = os.environ.get('TMPDIR', '/tmp') + '/link'
+print('up', flush=True)
+input()
+threading.Thread(target=swap, daemon=True).start()
+seen = set()
+tries = 0
+while (tries := tries + 1) < 2000 or 'root' not in seen:
+    try: seen.add(open(link).read(4))
+    except OSError: pass
+print('SECR' in seen)
+";
+    for project in supervised_hosts() {
+        let mut client = project.start();
+        let call = json!({ "command": ["python3", "-c", program], "background": true, "keep_stdin": true });
+        let job = client.execute(call).job();
+        client.await_output(&job, "up");
+        project.write(".env", "SECRET");
+        client.call(
+            "shell_job",
+            json!({ "action": "input", "id": job, "text": "\n" }),
+        );
+        assert_eq!(client.job("wait", &job).ok(), "up\nFalse\n");
+    }
+}
+
+#[test]
+fn a_job_reads_its_own_files_in_proc_and_not_its_cells() {
+    let project = Project::ordinary().with_shell();
+    let mut client = project.start();
+    let script = "cat /proc/self/comm /proc/thread-self/comm; grep -c /proc /proc/mounts; \
+                  cat /proc/1/comm /proc/1/maps /proc/2/environ /proc/1/task/2/mem; true";
+    let job = client.background(&format!("sh -c '{script}'"));
+    let reply = client.job("wait", &job);
+    let lines: Vec<_> = reply.ok().lines().collect();
+    assert!(matches!(lines[..], ["cat", "cat", count, "shellfence-cell"] if count != "0"));
+    assert_eq!(
+        reply.field("stderr").matches("Permission denied").count(),
+        3
+    );
+}
+
 /// Starts the rest of its arguments with a seccomp listener in place, as WSL2 may.
 const TAKE_LISTENER: &str = "
 import ctypes, os, struct, sys

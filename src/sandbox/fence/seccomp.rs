@@ -287,7 +287,7 @@ pub fn hand_over(landlock_abi: u32, has_mounts: bool, checks_reads: bool) -> io:
         missing.steering(SUPERVISOR);
     }
     // Its flags can change after they were read, so Landlock must be able to judge every open.
-    if !has_mounts || landlock_abi < ABI_WITH_TRUNCATION {
+    if checks_reads || landlock_abi < ABI_WITH_TRUNCATION {
         missing.always(&[libc::SYS_openat2]);
     }
     // The supervisor could no longer read such a process. It is told that the call worked.

@@ -51,8 +51,8 @@ impl Supervised<'_> {
         }
         let _turn = changes.then(|| Turn::to_change(&name.path)).transpose()?;
         // Landlock alone neither hides a file nor, in its early forms, sees this truncation.
-        let is_guarded = is_for_writing(flags)
-            || (self.rules.readable.is_none() && !flags.contains(OFlags::TRUNC));
+        let is_guarded =
+            is_for_writing(flags) || !(self.rules.checks_reads || flags.contains(OFlags::TRUNC));
         for _ in 0..MAX_ATTEMPTS {
             match self.try_open(name, flags, mode) {
                 Err(Halt::Failed(error))
@@ -71,16 +71,7 @@ impl Supervised<'_> {
             self.requester.entry(name)?;
             return Err(Errno::ISDIR.into());
         }
-        let found = match self.requester.target(name, creates) {
-            // The supervisor would find its own files there.
-            Err(Halt::Failed(_))
-                if self.rules.readable.is_none() && name.path.starts_with("/proc") =>
-            {
-                Err(Halt::LetThrough)
-            }
-            found => found,
-        };
-        match found? {
+        match self.requester.target(name, creates)? {
             Target::Absent(entry) => self.create(&entry, flags, mode),
             Target::Found(_) if creates && flags.contains(OFlags::EXCL) => Err(Errno::EXIST.into()),
             Target::Found(folder) if flags.contains(OFlags::TMPFILE) => {
@@ -199,21 +190,16 @@ impl Supervised<'_> {
         if let Some(path) = &path {
             self.check(Act::Read, path, object.metadata.is_dir())?;
         }
-        let in_workspace = path
-            .as_ref()
-            .is_some_and(|path| self.rules.scope.holds(path));
-        match (&self.rules.readable, &path) {
-            // Letting it through would open whatever has that name a moment later.
-            (None, _) if in_workspace => self.reopen(object, flags),
-            (None, _) => Err(Halt::LetThrough),
-            (Some(readable), Some(path)) if !is_under_any(path, readable) => {
-                Err(Errno::ACCESS.into())
-            }
-            (Some(_), _) => {
-                self.requester.confirm()?;
-                self.reopen(object, flags)
-            }
+        let is_readable = |path: &Path| match &self.rules.readable {
+            Some(readable) => is_under_any(path, readable),
+            None => !self.rules.is_private_to_cell(path),
+        };
+        if !path.as_deref().is_none_or(is_readable) {
+            return Err(Errno::ACCESS.into());
         }
+        // Letting it through would open whatever has that name a moment later.
+        self.requester.confirm()?;
+        self.reopen(object, flags)
     }
 
     fn reopen(&self, object: &Object, flags: OFlags) -> Answer {

@@ -16,6 +16,17 @@ use super::{Halt, Rules};
 
 const MAX_LINKS: usize = 40;
 const DELETED: &[u8] = b" (deleted)";
+/// What `/proc` shows of any process to any other, and commands may therefore read of their cell.
+const PUBLIC_IN_PROC: [&str; 8] = [
+    "cgroup",
+    "cmdline",
+    "comm",
+    "mountinfo",
+    "mounts",
+    "stat",
+    "statm",
+    "status",
+];
 
 /// A path, as a system call gives it.
 pub struct Name {
@@ -87,6 +98,18 @@ impl Rules {
             Vec::new(),
         )?;
         Ok(OsString::from_vec(text.into_bytes()).into())
+    }
+
+    /// Whether only the supervisor, as a thread of the cell, could read this file of `/proc`.
+    pub fn is_private_to_cell(&self, path: &Path) -> bool {
+        let mut parts = path.strip_prefix("/proc").into_iter().flatten();
+        let is_cells = parts.next().is_some_and(|process| {
+            let thread = Path::new("self/task").join(process);
+            rustix::fs::statat(&self.proc, thread, AtFlags::empty()).is_ok()
+        });
+        let is_public = PUBLIC_IN_PROC.iter().any(|name| path.ends_with(name))
+            || parts.next().is_some_and(|folder| folder == "net");
+        is_cells && !is_public
     }
 
     pub fn reopen(&self, handle: &impl AsRawFd, flags: OFlags) -> io::Result<OwnedFd> {
@@ -181,9 +204,10 @@ impl Requester<'_> {
     /// The supervisor follows no link in `/proc` but the process's own, since it can reach more.
     fn open_handle(&self, name: &Name, path: &Path, flags: OFlags) -> Result<OwnedFd, Halt> {
         let is_plain = name.resolve.is_empty();
+        let own_folder = self.without_proc_self(path)?;
         let (base, rest) = match own_link(path, self.call.pid).filter(|_| is_plain) {
             Some((link, rest)) => (Some(self.follow(&link)?), rest),
-            None if path.is_absolute() && is_plain => (None, path),
+            None if path.is_absolute() && is_plain => (None, own_folder.as_deref().unwrap_or(path)),
             None => (Some(self.descriptor(name.folder)?), path),
         };
         match base {
@@ -201,6 +225,18 @@ impl Requester<'_> {
                 }
             }
         }
+    }
+
+    /// To the supervisor, `/proc/self` is the cell.
+    fn without_proc_self(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        let (folder, rest) = if let Ok(rest) = path.strip_prefix("/proc/self") {
+            (format!("/proc/{}", self.process()?), rest)
+        } else if let Ok(rest) = path.strip_prefix("/proc/thread-self") {
+            (format!("/proc/{0}/task/{0}", self.call.pid), rest)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Path::new(&folder).join(rest)))
     }
 
     /// The last name of a path, which is not followed.

@@ -95,6 +95,11 @@ impl Requester<'_> {
         )?))
     }
 
+    /// The id of the process, where the call has that of one of its threads.
+    pub fn process(&self) -> io::Result<u32> {
+        self.status_field(self.call.pid, b"\nTgid:\t", 10)
+    }
+
     fn status_field(&self, pid: u32, label: &[u8], radix: u32) -> io::Result<u32> {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
         let mut status = File::from(rustix::fs::openat(
