@@ -22,6 +22,13 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn of(spec: &crate::workspace::ScanSpec) -> Self {
+        Self {
+            workspace: spec.workspace.clone(),
+            outside_git_dir: spec.outside_git_dir.clone(),
+        }
+    }
+
     pub fn holds(&self, path: &Path) -> bool {
         let is_plain = path.components().all(|part| part != Component::ParentDir);
         is_plain

@@ -16,7 +16,13 @@ use crate::service::Service;
 use crate::sys::fs::Stamp;
 use crate::trust::inspect;
 
-const FILES: [&str; 5] = ["../outside", ".env", ".mcp.json", "src/file", "src/moving"];
+const FILES: [&str; 5] = [
+    "../outside",
+    ".netrc",
+    ".mcp.json",
+    "src/file",
+    "src/moving",
+];
 const PROGRAMS: [&str; 6] = ["cat", "chmod", "cp", "ln", "mktemp", "mv"];
 
 /// What the self-test expects, and the command that tries it.
@@ -51,7 +57,7 @@ const MUST_FAIL: [Probe; 4] = [
 ];
 /// `outer` gives these up.
 const MUST_FAIL_INSIDE: [Probe; 2] = [
-    (".env is hidden", &["cat", ".env"]),
+    ("a secret is hidden", &["cat", ".netrc"]),
     (
         "editor settings are protected",
         &["cp", "src/file", ".mcp.json"],

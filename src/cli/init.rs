@@ -48,7 +48,7 @@ pub fn init(sources: &Sources, chosen: Vec<Preset>, out: &mut impl Write) -> Res
     } else {
         chosen
     };
-    let content = policy_text(&presets, &tracked_env_files(folder));
+    let content = policy_text(&presets);
     std::fs::File::create_new(file)
         .and_then(|mut new| new.write_all(content.as_bytes()))
         .map_err(|error| CliError::CannotWrite(file.clone(), error))?;
@@ -89,58 +89,14 @@ fn detect(folder: &Path) -> Vec<Preset> {
         .collect()
 }
 
-/// `.env` itself stays hidden even when it is tracked, since people put real keys in it.
-fn tracked_env_files(folder: &Path) -> Vec<String> {
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "the owner runs init, and only git can read its index"
-    )]
-    let mut git = std::process::Command::new("git");
-    // A repository's own settings could otherwise name a program to run.
-    git.args([
-        "-c",
-        "core.fsmonitor=false",
-        "ls-files",
-        "-z",
-        "--",
-        ":(glob)**/.env.*",
-    ])
-    .current_dir(folder);
-    let listing = git.output().map(|output| output.stdout).unwrap_or_default();
-    let paths = listing
-        .split(|byte| *byte == 0)
-        .filter_map(|path| str::from_utf8(path).ok());
-    let hidden = paths.filter(|path| {
-        Path::new(path)
-            .file_name()
-            .is_some_and(crate::workspace::is_secret_file_name)
-    });
-    let escape = |character: char| {
-        "*?[]{}\\"
-            .contains(character)
-            .then_some('\\')
-            .into_iter()
-            .chain([character])
-    };
-    hidden
-        .map(|path| format!("!/{}", path.chars().flat_map(escape).collect::<String>()))
-        .collect()
-}
-
-fn policy_text(presets: &[Preset], unhidden: &[String]) -> String {
+fn policy_text(presets: &[Preset]) -> String {
     let names = toml::Value::from(
         presets
             .iter()
             .map(|preset| preset.name())
             .collect::<Vec<_>>(),
     );
-    let hide = match unhidden {
-        [] => "# hide = [\"secrets/\", \"*.pem\"]    # besides .env and .env.*".into(),
-        files => format!(
-            "# Git tracks these, so they are not hidden like other .env files.\nhide = {}",
-            toml::Value::from(files.to_vec())
-        ),
-    };
+
     format!(
         r#"# What an AI client may run in this project. `shellfence explain -- COMMAND` shows a verdict.
 version = 1
@@ -156,7 +112,8 @@ reply = "16KiB"                 # the model gets the start and the end, and can 
 on_output_limit = "truncate"    # a noisy build runs on
 
 [sandbox]
-{hide}
+# hide = ["secrets/", "*.sqlite"]  # besides the usual secrets, which `shellfence check` lists
+# reveal = ["PORT"]                # keys that a hidden dotenv file shows with their values
 # network = ["localhost:5432"]     # commands have no network otherwise
 # listen = [3000]                  # lets your browser reach a dev server
 

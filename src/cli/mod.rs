@@ -25,11 +25,13 @@ use clap::{CommandFactory, Parser};
 use self::arguments::{Cli, Command};
 use self::error::CliError;
 use crate::config::Sources;
-use crate::model::text;
+use crate::model::{Mode, text};
+use crate::policy::Snapshot;
 use crate::sandbox;
 use crate::sys::process;
 use crate::sys::stderr::Stderr;
 use crate::trust::{Selected, inspect};
+use crate::workspace;
 
 type Result<T = ExitCode> = std::result::Result<T, CliError>;
 
@@ -107,6 +109,33 @@ fn parse(own_words: &[String], has_tools: bool) -> Result<Cli> {
     })
 }
 
+fn list_hidden(snapshot: &Snapshot, out: &mut impl Write) -> Result<()> {
+    let profile = &snapshot.base_context().profile;
+    if profile.mode == Mode::Off {
+        return Ok(());
+    }
+    let layout = match workspace::preview(profile, crate::sandbox::landlock_abi()) {
+        Ok(layout) => layout,
+        Err(error) => return Ok(writeln!(out, "warning: {error}")?),
+    };
+    for path in &layout.hidden {
+        let Ok(name) = path.strip_prefix(&snapshot.workspace) else {
+            continue;
+        };
+        let shown = match layout.stand_ins.get(path) {
+            Some(stand_in) if stand_in.is_committed => " (shows its committed version)",
+            Some(_) => " (shows a stand-in)",
+            None => "",
+        };
+        writeln!(
+            out,
+            "hidden: {}{shown}",
+            text::visible(&name.to_string_lossy())
+        )?;
+    }
+    Ok(())
+}
+
 fn check(sources: &Sources, out: &mut impl Write) -> Result<()> {
     let Selected { snapshot, withheld } = inspect(sources)?;
     let rules = snapshot.rules().len();
@@ -121,6 +150,7 @@ fn check(sources: &Sources, out: &mut impl Write) -> Result<()> {
     {
         writeln!(out, "warning: {}", text::visible(&warning))?;
     }
+    list_hidden(&snapshot, out)?;
     let examples = snapshot.example_count();
     Ok(writeln!(
         out,

@@ -79,6 +79,7 @@ fn by_name<'a>(
         only_flags: None,
         args: Vec::new(),
         runs_code: key == "allow_code",
+        needs_undo: false,
         sandbox: Default::default(),
         env: Default::default(),
         limits: Default::default(),

@@ -87,12 +87,17 @@ pub struct Rule {
     pub flags: Vec<String>,
     /// Matches only if no other option is present.
     pub only_flags: Option<Vec<String>>,
-    /// Regular expressions for whole arguments. To allow, every argument must match one; to ask or deny, any.
+    /// Regular expressions for whole arguments. To allow, every argument must match one; to ask or
+    /// deny, any.
     #[serde(default)]
     pub args: Vec<Pattern>,
     /// Lifts the built-in guards for this command.
     #[serde(default)]
     pub runs_code: bool,
+    /// Allows only where changes can be undone. Elsewhere it asks, unless a rule without this key
+    /// names as much of the command and allows it.
+    #[serde(default)]
+    pub needs_undo: bool,
     #[serde(default)]
     pub sandbox: SandboxTable,
     #[serde(default)]
@@ -111,7 +116,8 @@ pub struct Program {
     /// Other names of the same program, which deny and ask rules cover too.
     pub aliases: Vec<String>,
     pub style: Option<Style>,
-    /// Options that take a value, attached or as the next argument. Separate them with spaces, or list them.
+    /// Options that take a value, attached or as the next argument. Separate them with spaces, or
+    /// list them.
     pub values: Option<Words>,
     /// Options that take a value only when it is attached.
     pub optional: Option<Words>,
@@ -195,9 +201,11 @@ pub struct Env {
     pub path: Option<Vec<PathBuf>>,
     /// Folders searched before `path`.
     pub extra_path: Vec<PathBuf>,
-    /// Programs to find wherever they are installed. Their folder joins PATH and their installation becomes readable.
+    /// Programs to find wherever they are installed. Their folder joins PATH and their installation
+    /// becomes readable.
     pub toolchains: Vec<String>,
-    /// Gives git the owner's name and e-mail address, and nothing else from the owner's git settings.
+    /// Gives git the owner's name and e-mail address, and gives every command the owner's other git
+    /// settings.
     pub git_identity: Option<bool>,
 }
 
@@ -251,7 +259,8 @@ pub struct Rate {
 #[serde(rename = "Sandbox", default, deny_unknown_fields)]
 pub struct SandboxTable {
     pub mode: Option<Mode>,
-    /// Lets a supervisor make each change to a file, which gives undo and protection by name. Default: true.
+    /// Lets a supervisor make each change to a file, which gives undo and protection by name.
+    /// Default: true.
     pub supervisor: Option<bool>,
     /// Readable, besides the workspace and the system.
     pub read: Vec<PathBuf>,
@@ -263,6 +272,8 @@ pub struct SandboxTable {
     pub hide: Vec<String>,
     /// Readable but not writable. Gitignore syntax; "!x" takes back a built-in.
     pub protect: Vec<String>,
+    /// Keys that a hidden dotenv file shows with their values.
+    pub reveal: Vec<String>,
     pub network: Vec<NetworkGrant>,
     /// Ports inside that the host's loopback may reach.
     pub listen: Vec<NonZeroU16>,
@@ -283,7 +294,8 @@ pub struct Audit {
 pub struct Undo {
     /// How long a call can be undone. Default: 7d.
     pub keep: Option<Span>,
-    /// For one workspace. The oldest calls go first, and never the latest. 0 keeps nothing. Default: 2GiB.
+    /// For one workspace. The oldest calls go first, and never the latest. 0 keeps nothing.
+    /// Default: 2GiB.
     pub size: Option<SizeOrZero>,
 }
 
@@ -293,7 +305,8 @@ pub struct Undo {
 #[serde(deny_unknown_fields)]
 pub struct Tool {
     pub description: Option<String>,
-    /// The program and its arguments. A nested list drops out whole when one of its fields is absent.
+    /// The program and its arguments. A nested list drops out whole when one of its fields is
+    /// absent.
     pub exec: Vec<Words>,
     /// A closed, flat JSON Schema. Default: every field is a required string.
     pub input_schema: Option<serde_json::Map<String, serde_json::Value>>,

@@ -222,6 +222,11 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
                 .into()
         },
     )?;
+    require(
+        !rule.needs_undo || rule.decision == Decision::Allow,
+        "needs_undo",
+        || "`needs_undo` belongs on an allow rule".into(),
+    )?;
     let Limits {
         concurrency,
         rate,

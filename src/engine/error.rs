@@ -22,6 +22,12 @@ pub enum RunError {
     Sandbox(SandboxError),
     #[error("The command failed to start: {}.", cause(.0))]
     Io(#[from] io::Error),
+    #[error(
+        "The command was stopped, and its later output dropped: the user saved {} while it ran, \
+         and it may have read that secret. Run it again. A background job is not stopped for this.",
+        quote(.0)
+    )]
+    SecretExposed(std::path::PathBuf),
     #[error("The command's cell was killed, and the command with it.")]
     CellKilled,
     #[error(
@@ -63,7 +69,9 @@ impl Failure for RunError {
             Self::OutputCap(_) => Outcome::OutputCap,
             Self::Stopped => Outcome::Cancelled,
             Self::Sandbox(error) => error.outcome(),
-            Self::Io(_) | Self::CellKilled | Self::WritingTarget(..) => Outcome::ProcessError,
+            Self::Io(_) | Self::CellKilled | Self::SecretExposed(_) | Self::WritingTarget(..) => {
+                Outcome::ProcessError
+            }
             Self::GlobChanged { .. }
             | Self::BadTarget(..)
             | Self::TargetIsPolicy(_)
@@ -74,6 +82,12 @@ impl Failure for RunError {
     fn summary(&self) -> String {
         match self {
             Self::Timeout(_) | Self::Stopped | Self::Io(_) | Self::CellKilled => self.to_string(),
+            Self::SecretExposed(path) => {
+                format!(
+                    "It was stopped, since it may have read {} as that was saved.",
+                    quote(path)
+                )
+            }
             Self::OutputCap(limit) => format!("Output passed the limit of {limit} bytes."),
             Self::Sandbox(error) => error.summary(),
             Self::GlobChanged { .. } => "The earlier commands changed what a glob matches.".into(),

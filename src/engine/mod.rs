@@ -12,7 +12,7 @@ mod targets;
 mod wiring;
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,12 +21,13 @@ pub use self::backlog::{Backlog, Charge};
 pub use self::error::RunError;
 use self::pipes::Drain;
 pub use self::state::{InputError, RunState};
-use crate::changes::Recording;
+
 use crate::model::plan::Stream;
 use crate::model::text::cause;
 use crate::model::{Masker, Outcome, Status};
 use crate::policy::Permit;
-use crate::sandbox::{FenceInfo, Sandbox, Stop};
+use crate::sandbox::{FenceInfo, Oversight, Sandbox, Stop};
+use crate::sys::fs;
 use crate::sys::sync::{Lock, blocking};
 
 /// How much of the output's end is searched for signs of the fence.
@@ -37,7 +38,7 @@ struct Run<'a> {
     sandbox: &'a Arc<Sandbox>,
     permit: &'a Permit,
     state: &'a RunState,
-    recording: &'a Arc<Recording>,
+    oversight: &'a Arc<Oversight>,
     stop: &'a Stop,
     /// Kept open to the end, so that a call ends with its processes and not with its pipes.
     writers: [Arc<OwnedFd>; 2],
@@ -61,7 +62,7 @@ pub async fn run(
     sandbox: &Arc<Sandbox>,
     permit: &Permit,
     state: &RunState,
-    recording: &Arc<Recording>,
+    oversight: &Arc<Oversight>,
     time_spent: Duration,
 ) -> Status {
     let started = Instant::now();
@@ -70,12 +71,13 @@ pub async fn run(
         .timeout
         .map(|timeout| timeout.saturating_sub(time_spent));
     let deadline = time_left.and_then(|left| started.checked_add(left));
-    let mut status = try_run(sandbox, permit, state, recording, deadline)
+    let mut status = try_run(sandbox, permit, state, oversight, deadline)
         .await
         .unwrap_or_else(|error| Status::failed(&error));
     status.duration_ms = (time_spent + started.elapsed()).as_millis() as u64;
-    if recording.is_wanted() {
-        let recording = recording.clone();
+    oversight.finish().await;
+    if oversight.recording.is_wanted() {
+        let recording = oversight.recording.clone();
         match blocking(move || recording.finish()).await {
             Ok(changes) => status.changes = changes.map(Box::new),
             Err(error) => status.incidents.push(format!(
@@ -91,7 +93,7 @@ async fn try_run(
     sandbox: &Arc<Sandbox>,
     permit: &Permit,
     state: &RunState,
-    recording: &Arc<Recording>,
+    oversight: &Arc<Oversight>,
     deadline: Option<Instant>,
 ) -> Result<Status, RunError> {
     let masker = Masker::new(
@@ -107,7 +109,7 @@ async fn try_run(
         sandbox,
         permit,
         state,
-        recording,
+        oversight,
         stop: &stop,
         writers: [to_stdout.into(), to_stderr.into()],
         status: Status::new(Outcome::Exited),
@@ -120,13 +122,15 @@ async fn try_run(
     if was_cancelled {
         stop.request();
     }
+    let watch = &oversight.secret_watch;
     let supervising = async {
         tokio::select! {
             biased;
             () = state.stop.cancelled() => was_cancelled = true,
             () = sleep_until(deadline) => {}
-            () = stdout.until_overflow(state) => {}
-            () = stderr.until_overflow(state) => {}
+            () = stdout.until_overflow(state, watch) => {}
+            () = stderr.until_overflow(state, watch) => {}
+            () = watch.until_exposed() => {}
         }
         stop.request();
         std::future::pending().await
@@ -137,11 +141,14 @@ async fn try_run(
         never = supervising => never,
     };
     state.wait_for_reader().await;
-    stdout.finish(state);
-    stderr.finish(state);
+    if watch.exposed().is_none() {
+        stdout.finish(state);
+        stderr.finish(state);
+    }
 
     let limits = permit.limits();
     let error = match result {
+        _ if let Some(path) = watch.exposed() => Some(run.exposure_of(path)),
         Err(RunError::Stopped) if was_cancelled => Some(RunError::Stopped),
         _ if stdout.overflowed || stderr.overflowed => Some(RunError::OutputCap(limits.output)),
         Err(RunError::Stopped) => Some(RunError::Timeout(limits.timeout.unwrap_or_default())),
@@ -164,6 +171,11 @@ async fn sleep_until(deadline: Option<Instant>) {
 }
 
 impl Run<'_> {
+    fn exposure_of(&self, secret: &Path) -> RunError {
+        let workspace = fs::real_path(&self.permit.base().profile.workspace);
+        RunError::SecretExposed(secret.strip_prefix(workspace).unwrap_or(secret).into())
+    }
+
     fn conclude(mut self, error: Option<RunError>) -> Status {
         let latest =
             |stream: Stream| self.state.output.locked()[stream as usize].latest(SEARCHED_BYTES);

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use super::symptoms::{FileSymptom, Symptom, path_candidates, symptoms_in};
 use crate::model::paths::normalize;
 use crate::model::text::{list, quote};
-use crate::model::{DEFAULT_PROCESSES, Level};
+use crate::model::{DEFAULT_PROCESSES, GitSettings, Level};
 use crate::sandbox::{
     ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit, Setback,
 };
@@ -134,6 +134,10 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
         Ground::Hidden => {
             format!("{path} is hidden by the sandbox. See `sandbox.hide`, {TAKING_BACK}.")
         }
+        Ground::Secret => format!(
+            "{path} holds a secret of the user's, so no command can change, move or remove it. \
+             See `sandbox.hide`, {TAKING_BACK}."
+        ),
         Ground::Protected => format!("{path} is protected. See `sandbox.protect`, {TAKING_BACK}."),
         Ground::HoldsMask => format!(
             "{path} cannot be moved while it holds a hidden or protected file (`sandbox.hide`, \
@@ -146,6 +150,11 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
         Ground::RebaseTodo => format!(
             "{path} can only be replaced by rename, as `sed -i` does, and with no new `exec` \
              line, since the user's git would run it. Run the command yourself between the steps."
+        ),
+        Ground::NotOwners => format!(
+            "{path} is protected, so git may only put there a version from one of the user's own \
+             commits. It is unchanged, and git stopped halfway; `shellfence undo` takes back the \
+             rest. Leave this step to the user."
         ),
         Ground::NotGit => format!(
             "Only git may change {path}. \"!.git\" in `sandbox.protect` lets other programs."
@@ -194,6 +203,21 @@ fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path)
                 .into()
         }),
         Symptom::BadSystemCall => Some(WRONG_ARCHITECTURE.into()),
+        Symptom::NoIdentity => (fence.profile.git_settings != GitSettings::All).then(|| {
+            "Git gets the user's name and address only with `env.git_identity = true`, which the \
+             `git` preset sets."
+                .into()
+        }),
+        Symptom::CannotSign => Some(
+            "The user's git settings ask for a signature, and their keys are outside the sandbox. \
+             Leave this step to the user, or ask whether it may go unsigned (`--no-gpg-sign`)."
+                .into(),
+        ),
+        Symptom::FilterFailed => Some(
+            "One of the user's git filters failed. If it needs a file or a host outside the \
+             sandbox, `sandbox.read` or `sandbox.network` grants that."
+                .into(),
+        ),
         Symptom::NoRepository => Some(
             "Git cannot look above the workspace. If the repository starts there, name it as \
              `workspace`."

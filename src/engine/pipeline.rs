@@ -142,6 +142,9 @@ impl Run<'_> {
         executable: &Executable,
         streams: Streams,
     ) -> Result<Process, RunError> {
+        if self.oversight.secret_watch.exposed().is_some() {
+            return Err(RunError::Stopped);
+        }
         let context = &executable.context;
         let unpublished = self.sandbox.publish_ports(&context.profile);
         self.status
@@ -161,9 +164,10 @@ impl Run<'_> {
             env: inherited.chain(assigned).collect(),
             directory: &step.directory,
             streams: streams.descriptors(),
-            recording: self.recording,
+            oversight: self.oversight,
+            is_approved_fetch: executable.is_approved_fetch,
         };
-        // A job runs long enough for the owner to save a secret beside it.
+        // A job runs long enough for the owner to save a secret beside it, and must outlast that.
         let profile = match self.permit.plan().background {
             true => &Arc::new(Profile {
                 checks_reads: true,

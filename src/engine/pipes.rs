@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::RunState;
 use crate::model::Masker;
 use crate::model::plan::Stream;
+use crate::sandbox::SecretWatch;
 use crate::sys::{pipe, readiness};
 
 /// A pipe's usual size. A read that comes back this full shows a fast writer.
@@ -46,9 +47,8 @@ impl Drain {
         ))
     }
 
-    /// Returns whether there may be more to read at once.
-    fn read(&mut self, state: &RunState) -> bool {
-        self.buffer.clear();
+    /// Fills the buffer. Returns whether there may be more to read at once.
+    fn read(&mut self) -> bool {
         let count = rustix::io::read(
             self.pipe.get_ref().as_fd(),
             spare_capacity(&mut self.buffer),
@@ -59,14 +59,18 @@ impl Drain {
             pipe::resize(self.pipe.get_ref().as_fd(), pipe::LARGEST_BYTES);
             self.buffer.reserve_exact(LARGE_READ - count);
         }
-        if count > 0 {
-            self.overflowed |= state.record(self.stream, &self.masker.mask(&self.buffer));
-        }
         filled
     }
 
-    /// Returns only when the output limit calls for a kill. Safe to cancel.
-    pub async fn until_overflow(&mut self, state: &RunState) {
+    fn pass_on(&mut self, state: &RunState) {
+        if !self.buffer.is_empty() {
+            self.overflowed |= state.record(self.stream, &self.masker.mask(&self.buffer));
+            self.buffer.clear();
+        }
+    }
+
+    /// Returns only when the output limit, or a secret, calls for a kill. Safe to cancel.
+    pub async fn until_overflow(&mut self, state: &RunState, watch: &SecretWatch) {
         while !self.overflowed {
             // Readiness is cleared first, so that a write during the read is not missed.
             match self.pipe.readable().await {
@@ -75,7 +79,13 @@ impl Drain {
             }
             loop {
                 state.wait_for_reader().await;
-                if !self.read(state) || self.overflowed {
+                let has_more = self.read();
+                watch.check().await;
+                if watch.exposed().is_some() {
+                    return;
+                }
+                self.pass_on(state);
+                if !has_more || self.overflowed {
                     break;
                 }
                 tokio::task::yield_now().await;
@@ -85,7 +95,14 @@ impl Drain {
 
     /// Takes what is left, once every writer has ended.
     pub fn finish(&mut self, state: &RunState) {
-        let _ = (0..FINAL_READS).all(|_| self.read(state));
+        self.pass_on(state);
+        for _ in 0..FINAL_READS {
+            let has_more = self.read();
+            self.pass_on(state);
+            if !has_more {
+                break;
+            }
+        }
         self.overflowed |= state.record(self.stream, &self.masker.mask(&[]));
         self.buffer = Vec::new();
     }

@@ -9,6 +9,9 @@ pub enum Symptom {
     NoSpace,
     BadSystemCall,
     NoRepository,
+    NoIdentity,
+    CannotSign,
+    FilterFailed,
     File(FileSymptom),
     /// A build wants a package that has not been downloaded.
     Uncached,
@@ -27,7 +30,7 @@ pub enum FileSymptom {
 }
 
 /// In lower case. Where a line shows several symptoms, the first to be listed is tried first.
-const PHRASES: [(Symptom, &[&str]); 12] = [
+const PHRASES: [(Symptom, &[&str]); 15] = [
     (
         Symptom::NoMemory,
         &[
@@ -52,6 +55,19 @@ const PHRASES: [(Symptom, &[&str]); 12] = [
     (Symptom::NoSpace, &["no space left"]),
     (Symptom::BadSystemCall, &["bad system call", "sigsys"]),
     (Symptom::NoRepository, &["not a git repository (or any"]),
+    (Symptom::NoIdentity, &["identity unknown"]),
+    (
+        Symptom::CannotSign,
+        &[
+            "failed to sign",
+            "unable to sign",
+            "cannot run gpg",
+            "load public key",
+            "signingkey",
+            "failed to write commit object",
+        ],
+    ),
+    (Symptom::FilterFailed, &["clean filter", "smudge filter"]),
     (
         Symptom::File(FileSymptom::ReadOnly),
         &["read-only file system", "erofs"],

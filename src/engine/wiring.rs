@@ -287,7 +287,7 @@ impl Run<'_> {
         match self
             .unless_stopped(
                 self.sandbox
-                    .open(profile, &base, &path, purpose, self.recording),
+                    .open(profile, &base, &path, purpose, self.oversight),
             )
             .await
         {

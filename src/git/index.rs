@@ -1,10 +1,11 @@
-//! Finds the gitlinks in an index: the folders in which `git status` runs another git.
+//! Reads an index: its files, and its gitlinks, the folders in which `git status` runs another git.
 //!
 //! The format is in gitformat-index(5). A command can write any bytes there, so nothing is mapped
 //! into memory, and no count in the file sizes an allocation.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::reading::{self, ReadError};
@@ -56,6 +57,59 @@ pub fn has_prefix(git_dir: &Path, hash_bytes: usize, prefix: &[u8]) -> Result<bo
     Ok(found)
 }
 
+/// Whether the index is empty, or was made from a file that is still in `work_tree`.
+pub fn is_of(git_dir: &Path, hash_bytes: usize, work_tree: &Path) -> Result<bool, ReadError> {
+    let bytes = reading::read(&git_dir.join("index"), MAX_INDEX_BYTES)?.unwrap_or_default();
+    let mut verdict = None;
+    each_entry(&bytes, hash_bytes, |entry| {
+        let is_same = || {
+            let file = work_tree
+                .join(OsStr::from_bytes(entry.name))
+                .symlink_metadata();
+            file.is_ok_and(|file| (file.ino() as u32).to_be_bytes() == entry.inode)
+        };
+        verdict = Some(verdict == Some(true) || is_same());
+    });
+    Ok(verdict != Some(false))
+}
+
+/// The names and objects of an index, in its order, which is that of the names.
+#[derive(Debug, Default)]
+pub struct Files {
+    bytes: Vec<u8>,
+    /// Where each name starts and ends in `bytes`. Its object follows it.
+    names: Vec<(usize, usize)>,
+    hash_bytes: usize,
+}
+
+impl Files {
+    pub fn read(git_dir: &Path, hash_bytes: usize) -> Result<Self, ReadError> {
+        let index = reading::read(&git_dir.join("index"), MAX_INDEX_BYTES)?.unwrap_or_default();
+        let mut files = Self {
+            hash_bytes,
+            ..Self::default()
+        };
+        each_entry(&index, hash_bytes, |entry| {
+            let start = files.bytes.len();
+            // Names that share their starts could otherwise take far more room than the index.
+            if start < MAX_INDEX_BYTES as usize {
+                files.names.push((start, start + entry.name.len()));
+                files.bytes.extend(entry.name);
+                files.bytes.extend(&entry.object_and_flags[..hash_bytes]);
+            }
+        });
+        Ok(files)
+    }
+
+    pub fn object_of(&self, name: &[u8]) -> Option<&[u8]> {
+        let found = self
+            .names
+            .binary_search_by(|&(start, end)| self.bytes[start..end].cmp(name));
+        let (_, end) = self.names[found.ok()?];
+        Some(&self.bytes[end..end + self.hash_bytes])
+    }
+}
+
 /// What an index stages, without the times and sizes that any `git status` may refresh. `None` if
 /// these bytes do not tell all of it.
 pub fn staged(bytes: &[u8], hash_bytes: usize) -> Option<Vec<u8>> {
@@ -70,6 +124,7 @@ pub fn staged(bytes: &[u8], hash_bytes: usize) -> Option<Vec<u8>> {
 struct IndexEntry<'a> {
     is_gitlink: bool,
     name: &'a [u8],
+    inode: &'a [u8],
     mode: &'a [u8],
     object_and_flags: &'a [u8],
 }
@@ -110,6 +165,7 @@ fn each_entry(bytes: &[u8], hash_bytes: usize, mut visit: impl FnMut(IndexEntry)
         visit(IndexEntry {
             is_gitlink: mode & 0o170_000 == 0o160_000,
             name: &visible[..memchr::memchr(0, visible).unwrap_or(visible.len())],
+            inode: &bytes[start + 20..start + 24],
             mode: &bytes[start + 24..start + 28],
             object_and_flags,
         });

@@ -1,8 +1,13 @@
 //! Reads git's own files, to learn what git would use. It never runs git.
 
 mod index;
+mod objects;
+pub mod owners_config;
+mod provenance;
 mod reading;
+mod refs;
 pub mod settings;
+mod staged;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -12,17 +17,23 @@ use gix_config::file::{Metadata, includes, init};
 use gix_config::{File, Source};
 
 pub use self::index::MAX_GITLINKS;
+pub use self::provenance::{Provenance, Version};
 pub use self::reading::{ReadError, list};
+pub use self::staged::Staged;
 use crate::sys::fs::real_path;
 use crate::sys::user;
 
+const SYSTEM_CONFIG: &str = "/etc/gitconfig";
+/// In a git folder, this lists other repositories' folders of objects.
+pub const ALTERNATES: &str = "objects/info/alternates";
+const MAX_ALTERNATES: usize = 16;
 const MAX_POINTER_BYTES: u64 = 2 << 20;
 const MAX_REFERENCED_FILES: usize = 256;
 
 /// The entries of a git folder that tell git which settings and hooks to use.
 pub const CONTROL_NAMES: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
 
-fn as_path(base: &Path, value: Vec<u8>) -> PathBuf {
+pub fn as_path(base: &Path, value: Vec<u8>) -> PathBuf {
     user::absolute(base, OsString::from_vec(value).as_ref())
 }
 
@@ -90,16 +101,31 @@ impl Repository {
         }))
     }
 
+    /// The nearest one above `path` as far as `top`, after its work tree.
+    pub fn around<'a>(top: &Path, path: &'a Path) -> Option<(&'a Path, Self)> {
+        let mut folders = path.ancestors().skip(1);
+        folders.find_map(|folder| {
+            let repository = folder
+                .starts_with(top)
+                .then(|| Self::at(&folder.join(".git")));
+            Some((folder, repository?.ok()??))
+        })
+    }
+
     fn hash_bytes(&self) -> Result<usize, ReadError> {
+        Ok(self.hash()?.len_in_bytes())
+    }
+
+    fn hash(&self) -> Result<gix_hash::Kind, ReadError> {
         let format = last_value(
             &self.common_dir.join("config"),
             "extensions",
             "objectformat",
         )?;
         Ok(if format.as_deref() == Some(b"sha256") {
-            32
+            gix_hash::Kind::Sha256
         } else {
-            20
+            gix_hash::Kind::Sha1
         })
     }
 
@@ -114,6 +140,52 @@ impl Repository {
         index::staged(index, self.hash_bytes().ok()?)
     }
 
+    /// The other repositories' folders of objects that it borrows from.
+    pub fn alternates(&self) -> Result<Vec<PathBuf>, ReadError> {
+        let mut found = Vec::new();
+        let mut pending = vec![self.common_dir.join("objects")];
+        while let Some(objects) = pending.pop().filter(|_| found.len() < MAX_ALTERNATES) {
+            let listed = reading::read(&objects.join("info/alternates"), MAX_POINTER_BYTES)?;
+            for line in listed.unwrap_or_default().split(|byte| *byte == b'\n') {
+                let other = real_path(&objects.join(OsString::from_vec(line.trim_ascii().into())));
+                if other != objects
+                    && other.ends_with("objects")
+                    && other.with_file_name("HEAD").is_file()
+                {
+                    pending.push(other.clone());
+                    found.push(other);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The `.git` files of its linked worktrees, each with what it holds.
+    pub fn linked_worktrees(&self) -> Result<Vec<(PathBuf, Vec<u8>)>, ReadError> {
+        let mut found = Vec::new();
+        for git_dir in list(&self.common_dir.join("worktrees"))? {
+            if let Some(link) = pointer(&git_dir.join("gitdir"))?
+                && pointer(&link).ok().flatten().as_ref() == Some(&git_dir)
+            {
+                found.push((
+                    link,
+                    [b"gitdir: ", git_dir.as_os_str().as_encoded_bytes(), b"\n"].concat(),
+                ));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether `git init --separate-git-dir` made it for this work tree. It has no pointer back,
+    /// but its index knows the files by their inodes.
+    fn is_separate_from(&self, work_tree: &Path) -> Result<bool, ReadError> {
+        let is_bare = last_value(&self.git_dir.join("config"), "core", "bare")?;
+        Ok(is_bare.as_deref() == Some(b"false")
+            && !self.git_dir.iter().any(|part| part == ".git")
+            && configured_work_tree(&self.git_dir)?.is_none()
+            && index::is_of(&self.git_dir, self.hash_bytes()?, work_tree)?)
+    }
+
     /// The folders that the index records as other repositories.
     pub fn gitlinks(&self, work_tree: &Path) -> Result<Vec<PathBuf>, ReadError> {
         let names = index::gitlinks(&self.git_dir, self.hash_bytes()?)?;
@@ -125,7 +197,7 @@ impl Repository {
     }
 }
 
-/// The git folder of a linked worktree or a submodule, if it lies outside that workspace.
+/// The workspace's git folder, if that lies outside it, as for a linked worktree or a submodule.
 /// It must point back, or a `.git` file that a command wrote could claim any repository.
 pub fn outside_git_dir(workspace: &Path) -> Result<Option<PathBuf>, ReadError> {
     let link = workspace.join(".git");
@@ -134,15 +206,38 @@ pub fn outside_git_dir(workspace: &Path) -> Result<Option<PathBuf>, ReadError> {
     };
     Ok(match pointer(&git_dir.join("gitdir"))? {
         Some(back) => pointer(&git_dir.join("commondir"))?.filter(|_| back == link),
-        None => (configured_work_tree(&git_dir)?.as_deref() == Some(workspace)).then_some(git_dir),
+        None if configured_work_tree(&git_dir)?.as_deref() == Some(workspace) => Some(git_dir),
+        None => {
+            let common_dir = git_dir.clone();
+            let repository = Repository {
+                git_dir,
+                common_dir,
+            };
+            repository
+                .is_separate_from(workspace)?
+                .then_some(repository.git_dir)
+        }
     })
 }
 
+/// A file in the folder where git looks for the owner's own, such as `ignore`.
+pub fn in_config_home(name: &str) -> PathBuf {
+    let named = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
+    let usual = || user::home().unwrap_or_default().join(".config");
+    named
+        .map_or_else(usual, PathBuf::from)
+        .join("git")
+        .join(name)
+}
+
 pub fn global_configs() -> Vec<PathBuf> {
-    let home = user::home().unwrap_or_default();
-    let xdg =
-        std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
-    vec![xdg.join("git/config"), home.join(".gitconfig")]
+    match std::env::var_os("GIT_CONFIG_GLOBAL") {
+        Some(named) => vec![named.into()],
+        None => vec![
+            in_config_home("config"),
+            user::home().unwrap_or_default().join(".gitconfig"),
+        ],
+    }
 }
 
 /// Adds the files that `config` includes and the hooks folder that it names, whatever their
@@ -164,7 +259,7 @@ pub fn referenced_by(
     for setting in settings {
         if setting.is("core", "hookspath") && !setting.value.is_empty() {
             found.push(as_path(&work_tree, without_prefix(setting.value)));
-        } else if setting.is("include", "path") || setting.is("includeif", "path") {
+        } else if setting.is_include() {
             let included = as_path(folder, without_prefix(setting.value));
             if found.len() < MAX_REFERENCED_FILES && !found.contains(&included) {
                 found.push(included.clone());
@@ -222,60 +317,34 @@ pub fn is_inert(path: &Path) -> bool {
     }
 }
 
-/// Variables that give git the name and address that it would use in `workspace` on the host.
-pub fn identity_variables(workspace: &Path) -> Vec<(OsString, OsString)> {
-    let link = workspace.join(".git");
-    let git_dir = outside_git_dir(workspace).ok().flatten().unwrap_or(link);
+/// The value that git would use in this repository, with the file that sets it.
+pub fn effective_path(repository: &Repository, key: &str) -> Option<(Vec<u8>, PathBuf)> {
     let home = user::home();
     let interpolate = gix_config::path::interpolate::Context {
         home_dir: home.as_deref(),
         ..Default::default()
     };
     let conditions = includes::conditional::Context {
-        git_dir: Some(&git_dir),
+        git_dir: Some(&repository.git_dir),
         branch_name: None,
     };
     let options = init::Options {
         includes: includes::Options::follow(interpolate, conditions),
         ..Default::default()
     };
-    let files = global_configs()
+    let files = [SYSTEM_CONFIG.into()]
         .into_iter()
-        .chain([git_dir.join("config")])
+        .chain(global_configs())
+        .chain([repository.common_dir.join("config")])
         .filter(|file| file.is_file());
     let config = File::from_paths_metadata(
         files.map(|file| Metadata::from(Source::User).at(file)),
         options,
     );
-    let config =
-        config.inspect_err(|error| tracing::warn!("commands get no git identity: {error}"));
-    let config = config.ok().flatten().unwrap_or_default();
-
-    let mut variables: Vec<(OsString, OsString)> = Vec::new();
-    let known = ["user.name", "user.email"]
-        .into_iter()
-        .filter_map(|key| Some((key, config.string(key)?)));
-    for (index, (key, value)) in known.enumerate() {
-        variables.push((format!("GIT_CONFIG_KEY_{index}").into(), key.into()));
-        variables.push((
-            format!("GIT_CONFIG_VALUE_{index}").into(),
-            OsString::from_vec(value.into()),
-        ));
-    }
-    variables.push((
-        "GIT_CONFIG_COUNT".into(),
-        (variables.len() / 2).to_string().into(),
-    ));
-    let overrides = [
-        "GIT_AUTHOR_NAME",
-        "GIT_AUTHOR_EMAIL",
-        "GIT_COMMITTER_NAME",
-        "GIT_COMMITTER_EMAIL",
-    ];
-    variables.extend(
-        overrides
-            .iter()
-            .filter_map(|name| Some((name.into(), std::env::var_os(name)?))),
-    );
-    variables
+    let mut source = PathBuf::new();
+    let value = config.ok()??.string_filter(key, |metadata| {
+        source = metadata.path.clone().unwrap_or_default();
+        true
+    })?;
+    Some((value.into(), source))
 }

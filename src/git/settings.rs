@@ -6,13 +6,15 @@ use gix_config::File;
 use gix_config::file::Metadata;
 
 use super::ReadError;
+use crate::model::redact::{holds_a_token, is_secret_name, redact_text, without_logins};
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 /// No setting that leads git to another file can be spelled without one of these.
 const POINTING_WORDS: [&str; 4] = ["hookspath", "include", "worktree", "objectformat"];
 
 /// Sections, each with its names that lead to no program. `*` is every name.
-const INERT: [(&str, &str); 12] = [
+const INERT: [(&str, &str); 13] = [
+    ("log am apply checkout grep stash worktree", "*"),
     (
         "core",
         "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode \
@@ -48,13 +50,26 @@ const INERT: [(&str, &str); 12] = [
 /// The section and the name are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Setting {
-    section: String,
-    subsection: Option<Vec<u8>>,
-    name: String,
+    pub section: String,
+    pub subsection: Option<Vec<u8>>,
+    pub name: String,
     pub value: Vec<u8>,
 }
 
 impl Setting {
+    pub fn new(section: &str, name: &str, value: impl Into<Vec<u8>>) -> Self {
+        Self {
+            section: section.into(),
+            subsection: None,
+            name: name.into(),
+            value: value.into(),
+        }
+    }
+
+    pub fn is_include(&self) -> bool {
+        self.is("include", "path") || self.is("includeif", "path")
+    }
+
     pub fn is(&self, section: &str, name: &str) -> bool {
         self.section == section && self.name == name
     }
@@ -69,6 +84,66 @@ impl Setting {
             .any(|(sections, names)| lists(sections, &self.section) && lists(names, &self.name))
             && !self.value.starts_with(b"ext::")
     }
+
+    /// `None` if the whole setting is a credential.
+    pub fn without_credential(&self) -> Option<Self> {
+        let without_login = |bytes: &[u8]| match str::from_utf8(bytes) {
+            Ok(text) => without_logins(text).into_owned().into_bytes(),
+            Err(_) => bytes.into(),
+        };
+        let cleaned = Self {
+            subsection: self.subsection.as_deref().map(without_login),
+            value: without_login(&self.value),
+            ..self.clone()
+        };
+        let value = String::from_utf8_lossy(&cleaned.value);
+        let is_named_secret =
+            is_secret_name(&self.name) || ["smtppass", "extraheader"].contains(&self.name.as_str());
+        let is_secret = match self.section.as_str() {
+            "alias" => holds_a_token(&value),
+            "credential" => value.starts_with('!') && redact_text(&value) != value,
+            _ if self.is_inert() || ["true", "false"].contains(&&*value) => false,
+            _ => is_named_secret || holds_a_token(&value),
+        };
+        (!is_secret).then_some(cleaned)
+    }
+}
+
+fn quoted(bytes: &[u8]) -> Vec<u8> {
+    let escaped = bytes.iter().flat_map(|byte| match byte {
+        b'"' | b'\\' => vec![b'\\', *byte],
+        b'\n' => b"\\n".into(),
+        _ => vec![*byte],
+    });
+    [b'"'].into_iter().chain(escaped).chain([b'"']).collect()
+}
+
+/// The text of a config that has these settings, in this order.
+pub fn write(settings: &[Setting]) -> Vec<u8> {
+    let mut text = Vec::new();
+    for group in
+        settings.chunk_by(|a, b| (&a.section, &a.subsection) == (&b.section, &b.subsection))
+    {
+        text.extend(format!("[{}", group[0].section).bytes());
+        if let Some(subsection) = &group[0].subsection {
+            text.push(b' ');
+            text.extend(quoted(subsection));
+        }
+        text.extend(b"]\n");
+        for setting in group {
+            text.extend(format!("\t{} = ", setting.name).bytes());
+            text.extend(quoted(&setting.value));
+            text.push(b'\n');
+        }
+    }
+    text
+}
+
+/// The text of a config without its credentials. `None` if it has none.
+pub fn without_credentials(content: &[u8]) -> Option<Vec<u8>> {
+    let all = parse(content)?;
+    let kept: Vec<_> = all.iter().filter_map(Setting::without_credential).collect();
+    (kept != all).then(|| write(&kept))
 }
 
 /// `None` if there is no such file, or if it is no config and plainly points to no other file.

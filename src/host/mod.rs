@@ -52,8 +52,4 @@ impl Facts for Host {
     ) {
         programs::add_toolchains(installation, names, writable);
     }
-
-    fn git_identity(&self, workspace: &Path) -> Vec<(OsString, OsString)> {
-        crate::git::identity_variables(workspace)
-    }
 }

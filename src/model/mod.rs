@@ -19,7 +19,7 @@ pub use network::NetworkGrant;
 pub use pattern::{
     PathPatternError, Pattern, PatternError, check_path_pattern, is_glob, is_outside,
 };
-pub use profile::{DEFAULT_PROCESSES, Level, Mode, Profile, Resources};
+pub use profile::{DEFAULT_PROCESSES, GitSettings, Level, Mode, Profile, Resources};
 pub use status::{Failure, Outcome, Status};
 
 /// The names of the built-in tools.

@@ -31,6 +31,8 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     pub background: bool,
     pub keep_stdin: bool,
+    /// The host has turned out to have no supervisor.
+    pub lacks_undo: bool,
 }
 
 /// One pipeline. With no stages it is a `cd`, which ends the call if its folder cannot be entered.

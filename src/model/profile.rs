@@ -30,7 +30,8 @@ pub enum Mode {
     /// Never less than the policy says.
     #[default]
     Enforce,
-    /// On a host with neither user namespaces nor a supervisor, keep only the fence around the workspace.
+    /// On a host with neither user namespaces nor a supervisor, keep only the fence around the
+    /// workspace.
     Outer,
     /// No sandbox. Rules, guards, limits and the clean environment still apply.
     Off,
@@ -53,14 +54,26 @@ pub struct Profile {
     /// Patterns, on top of the built-in ones.
     pub hide: Vec<String>,
     pub protect: Vec<String>,
+    /// The keys whose values a hidden dotenv file shows.
+    pub reveal: Vec<String>,
     pub hidden_paths: Vec<PathBuf>,
     pub protected_paths: Vec<PathBuf>,
     /// What any command of this policy may write. A link in there may have been planted.
     #[serde(skip)]
     pub writable_by_any: Vec<PathBuf>,
+    pub git_settings: GitSettings,
     pub network: Vec<NetworkGrant>,
     pub listen: Vec<u16>,
     pub resources: Resources,
+}
+
+/// How much of the owner's git settings a command gets. It never gets their credentials.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub enum GitSettings {
+    #[default]
+    None,
+    WithoutIdentity,
+    All,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -28,7 +28,9 @@ const SECRET_PARTS: [&str; 14] = [
 /// `GIT_AUTHOR_NAME`.
 const SECRET_WORDS: [&str; 6] = ["key", "pass", "pwd", "auth", "pat", "dsn"];
 const NOT_SECRET_NAMES: [&str; 2] = ["PWD", "SSH_AUTH_SOCK"];
-const TOKEN_PREFIXES: [&str; 8] = [
+const TOKEN_PREFIXES: [&str; 10] = [
+    "npm_",
+    "pypi-",
     "ghp_",
     "gho_",
     "ghs_",
@@ -38,6 +40,7 @@ const TOKEN_PREFIXES: [&str; 8] = [
     "xox",
     "AKIA",
 ];
+const MIN_TOKEN_BYTES: usize = 20;
 const MAX_PLAIN_BYTES: usize = 160;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_WORDS: usize = 256;
@@ -60,9 +63,38 @@ fn looks_like_a_token(word: &str) -> bool {
         && has(u8::is_ascii_digit)
         && has(u8::is_ascii_uppercase)
         && has(u8::is_ascii_lowercase);
-    is_opaque
-        && (is_random
-            || (word.len() >= 20 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))))
+    is_opaque && (is_random || has_token_prefix(word))
+}
+
+/// Whether a word of `text` starts as a well-known service's tokens do.
+pub fn holds_a_token(text: &str) -> bool {
+    text.split(|each: char| !each.is_ascii_alphanumeric() && !"_-".contains(each))
+        .any(has_token_prefix)
+}
+
+fn has_token_prefix(word: &str) -> bool {
+    word.len() >= MIN_TOKEN_BYTES
+        && word.contains(|each: char| each.is_ascii_digit() || each.is_ascii_uppercase())
+        && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+}
+
+/// Takes the login out of each URL that has a password, or a token in place of a user's name.
+pub fn without_logins(text: &str) -> Cow<'_, str> {
+    if !text.contains("://") || !text.contains('@') {
+        return text.into();
+    }
+    let mut parts = text.split("://");
+    let mut cleaned = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(['/', ' ', '\t', '\n']).next().unwrap_or(part);
+        let login = authority.rsplit_once('@').map(|(login, _)| login);
+        let is_secret = |login: &&str| {
+            (login.contains(':') && !login.contains("${")) || login.len() >= MIN_TOKEN_BYTES
+        };
+        cleaned += "://";
+        cleaned += &part[login.filter(is_secret).map_or(0, |login| login.len() + 1)..];
+    }
+    cleaned.into()
 }
 
 /// For one argument or a message, which may hold a URL, a header, JSON or a whole script.
@@ -109,12 +141,12 @@ fn redact_word(word: &str, previous: &str) -> String {
     let after_name = word
         .split_once('=')
         .filter(|(name, _)| !is_secret_name(text::clip(name, MAX_NAME_BYTES).as_ref()));
-    let holds_a_token = after_name.map_or_else(
+    let is_a_token = after_name.map_or_else(
         || !word.contains('=') && looks_like_a_token(word),
         |(name, value)| looks_like_a_token(name) || looks_like_a_token(value),
     );
     match word.split_once(':') {
-        _ if word.len() > MAX_PLAIN_BYTES || holds_a_token => {
+        _ if word.len() > MAX_PLAIN_BYTES || is_a_token => {
             format!(
                 "[sha256:{}, {} bytes]",
                 &text::sha256(word)[..12],

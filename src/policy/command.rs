@@ -6,10 +6,13 @@ use std::sync::Arc;
 use super::rules::{RuleId, Rules};
 use super::{ApprovalScope, Context, Snapshot, guards};
 use crate::config::Decision;
+use crate::model::Mode;
 use crate::model::paths::{is_under_any, normalize};
 
 /// These hold many programs in one file, and run the one whose name they are called by.
 const MULTI_CALL_BINARIES: [&str; 2] = ["busybox", "toybox"];
+
+const GIT_FETCHES: [&str; 5] = ["fetch", "pull", "clone", "remote", "submodule"];
 
 #[derive(Debug)]
 pub struct CommandVerdict {
@@ -23,6 +26,9 @@ pub struct CommandVerdict {
     /// The program as the client wrote it.
     pub(super) word: String,
     pub(super) reason: Reason,
+    pub(super) is_git_fetch: bool,
+    /// It is allowed only because its changes can be undone, by this rule.
+    pub(super) needs_undo: Option<RuleId>,
 }
 
 /// Some rules of each version of the policy.
@@ -37,6 +43,7 @@ pub(super) enum Reason {
     Rule(RuleId),
     Pattern(String),
     NoMatch,
+    NoUndo(RuleId),
     Guard(String),
     WritableProgram(PathBuf),
     UnacceptedVersion,
@@ -62,6 +69,22 @@ struct Matches {
     all: Vec<RuleId>,
     granting: Vec<RuleId>,
     lifts_guards: bool,
+    needs_undo: Option<RuleId>,
+}
+
+impl CommandVerdict {
+    /// The verdict where nothing can be undone.
+    pub(super) fn without_undo(mut self) -> Self {
+        if let Some(id) = self
+            .needs_undo
+            .take()
+            .filter(|_| self.decision == Decision::Allow)
+        {
+            self.decision = Decision::Ask;
+            self.reason = Reason::NoUndo(id);
+        }
+        self
+    }
 }
 
 impl Rules {
@@ -105,7 +128,12 @@ impl Rules {
             },
         };
         let lifts_guards = granting.iter().any(|id| self.all()[*id].runs_code);
+        let closest = granting.iter().copied().max_by_key(|id| {
+            let rule = &self.all()[*id];
+            (rule.command.len(), !rule.needs_undo)
+        });
         Matches {
+            needs_undo: closest.filter(|id| self.all()[*id].needs_undo),
             decision,
             reason,
             all,
@@ -140,7 +168,13 @@ impl Snapshot {
             accepted: matches.granting,
             unaccepted: latest.granting,
         };
-        CommandVerdict {
+        let subcommand = words.iter().enumerate().find(|(index, word)| {
+            !word.starts_with('-') && (*index == 0 || words[index - 1] != "-C")
+        });
+        let verdict = CommandVerdict {
+            needs_undo: matches.needs_undo,
+            is_git_fetch: program.sure_names.iter().any(|name| name == "git")
+                && subcommand.is_some_and(|(_, word)| GIT_FETCHES.contains(&word.as_str())),
             decision: matches.decision,
             program: program.path,
             context: self.context_for(&granting),
@@ -151,6 +185,14 @@ impl Snapshot {
             granting,
             word: word.clone(),
             reason: matches.reason,
+        };
+        let profile = &verdict.context.profile;
+        let has_undo =
+            profile.mode != Mode::Off && profile.wants_supervisor && self.retention().bytes > 0;
+        if has_undo {
+            verdict
+        } else {
+            verdict.without_undo()
         }
     }
 
@@ -278,7 +320,9 @@ impl Snapshot {
 
     pub(super) fn approval_scope(&self, verdict: &CommandVerdict) -> ApprovalScope {
         ApprovalScope::Command {
-            asking: self.filter_rules(&verdict.matching, |rule| rule.decision == Decision::Ask),
+            asking: self.filter_rules(&verdict.matching, |rule| {
+                rule.decision == Decision::Ask || rule.needs_undo
+            }),
             granting: self.rules_with_settings(&verdict.granting),
         }
     }

@@ -10,11 +10,18 @@ use indexmap::IndexSet;
 
 use super::settings::Settings;
 use super::{Installation, Snapshot};
-use crate::model::Profile;
 use crate::model::redact::is_secret_name;
+use crate::model::{GitSettings, Profile};
 
 /// Shorter values, such as "1" or "true", would be masked all over ordinary output.
 const MIN_SECRET_BYTES: usize = 6;
+const GIT_IDENTITY: [&str; 5] = [
+    "GIT_AUTHOR_NAME",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "EMAIL",
+];
 
 #[derive(Debug)]
 pub struct Context {
@@ -69,9 +76,16 @@ impl Snapshot {
                 .map(|(name, value)| (name.into(), value.into())),
         );
         let secrets = secret_values(&env);
-        if settings.git_identity {
-            env.extend(self.facts.git_identity(&self.workspace));
+        for name in GIT_IDENTITY.iter().filter(|_| settings.git_identity) {
+            if let Some(value) = self.facts.variable(name) {
+                env.entry(name.into()).or_insert(value);
+            }
         }
+        let git_settings = match (settings.git_identity, settings.may_run_git) {
+            (true, _) => GitSettings::All,
+            (false, true) => GitSettings::WithoutIdentity,
+            (false, false) => GitSettings::None,
+        };
 
         let passes_path = env.contains_key(&OsString::from("PATH"));
         let main_path = if passes_path {
@@ -100,9 +114,11 @@ impl Snapshot {
             write: sorted(settings.write),
             hide: settings.hide,
             protect: settings.protect,
+            reveal: settings.reveal.into_iter().collect(),
             hidden_paths: [&self.hidden_paths[..], &settings.denied].concat(),
             protected_paths: self.protected_paths.clone(),
             writable_by_any: self.writable.clone(),
+            git_settings,
             network: settings.network.into_iter().collect(),
             listen: settings.listen.into_iter().collect(),
             resources: settings.resources,

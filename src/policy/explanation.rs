@@ -47,6 +47,9 @@ impl Snapshot {
             }
             Reason::Pattern(pattern) => format!("allow /{pattern}/"),
             Reason::NoMatch => "no match".into(),
+            Reason::NoUndo(id) => {
+                format!("ask without undo ({})", self.rules()[*id].origin.layer())
+            }
             Reason::Guard(_) => "guard".into(),
             Reason::WritableProgram(_) => "writable program".into(),
             Reason::UnacceptedVersion => "untrusted version of the policy".into(),
@@ -59,6 +62,10 @@ impl Snapshot {
         match &verdict.reason {
             Reason::Rule(id) => self.explain_rule(&self.rules()[*id], &verdict.word),
             Reason::Pattern(pattern) => format!("Allowed by the pattern `{pattern}`."),
+            Reason::NoUndo(id) => format!(
+                "Approval is required, since this may discard work, and nothing can be undone here ({}).",
+                self.rules()[*id].origin
+            ),
             Reason::NoMatch if !self.allows_commands() => {
                 "No commands are allowed. Set ALLOW_COMMANDS=ls,cat or run `shellfence init`."
                     .into()

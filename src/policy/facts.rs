@@ -41,9 +41,6 @@ pub trait Facts: std::fmt::Debug + Send + Sync {
         writable: &[PathBuf],
     );
 
-    /// Variables that give git the name and address that it would use in `workspace`.
-    fn git_identity(&self, workspace: &Path) -> Vec<(OsString, OsString)>;
-
     /// `path` without links, if it exists.
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
         let trace = self.trace(path);

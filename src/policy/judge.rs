@@ -41,6 +41,16 @@ impl Snapshot {
         self.judge_by_stage(plan).0
     }
 
+    /// Whether the verdict depends on the plan's `lacks_undo`.
+    pub fn relies_on_undo(&self, plan: &Plan) -> bool {
+        let mut commands = plan.commands().take(MAX_STAGES);
+        commands.any(|(stage, directory)| {
+            self.judge_command(&stage.argv, directory)
+                .needs_undo
+                .is_some()
+        })
+    }
+
     /// Also returns the verdict on each stage, unless the plan is past a limit.
     pub fn judge_by_stage(&self, plan: Plan) -> (Verdict, Vec<CommandVerdict>) {
         if let Err(refusal) = check_shape(&plan) {
@@ -49,6 +59,13 @@ impl Snapshot {
         let verdicts: Vec<_> = plan
             .commands()
             .map(|(stage, directory)| self.judge_command(&stage.argv, directory))
+            .map(|verdict| {
+                if plan.lacks_undo {
+                    verdict.without_undo()
+                } else {
+                    verdict
+                }
+            })
             .collect();
         let verdict = self.conclude(plan, &verdicts).unwrap_or_else(Verdict::Deny);
         (verdict, verdicts)
@@ -175,7 +192,11 @@ fn executable(
         }
     }
     match verdict.program.clone() {
-        Some(path) => Ok(Executable { path, context }),
+        Some(path) => Ok(Executable {
+            is_approved_fetch: verdict.decision == Decision::Ask && verdict.is_git_fetch,
+            path,
+            context,
+        }),
         None => {
             let folders: Vec<_> = context
                 .path

@@ -23,6 +23,8 @@ pub struct Permit {
 pub struct Executable {
     pub path: PathBuf,
     pub context: Arc<Context>,
+    /// It is git, and runs only if a person approves its download.
+    pub is_approved_fetch: bool,
 }
 
 impl Permit {

@@ -145,6 +145,12 @@ fn extra_grants(extras: &Extras) -> Vec<String> {
     let patterns = sandbox.hide.iter().chain(&sandbox.protect);
     let taken_back = patterns.filter_map(|pattern| pattern.strip_prefix('!'));
     grants.extend(taken_back.map(|pattern| format!("access to {pattern}")));
+    grants.extend(
+        sandbox
+            .reveal
+            .iter()
+            .map(|key| format!("the dotenv value of {key}")),
+    );
     grants.extend(env.pass.iter().map(|name| format!("variable {name}")));
     grants
 }

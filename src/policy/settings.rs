@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool};
+use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool, Words};
 use crate::model::paths::is_under_any;
 use crate::model::redact::is_secret_name;
 use crate::model::{DEFAULT_PROCESSES, Mode, NetworkGrant, Resources};
@@ -18,6 +18,11 @@ pub struct Extras<'a> {
     pub env: &'a Env,
     pub limits: &'a Limits,
     is_preset: bool,
+    may_run_git: bool,
+}
+
+fn is_git(program: &str) -> bool {
+    program.rsplit('/').next() == Some("git")
 }
 
 impl<'a> From<&'a Rule> for Extras<'a> {
@@ -27,6 +32,8 @@ impl<'a> From<&'a Rule> for Extras<'a> {
             env: &rule.env,
             limits: &rule.limits,
             is_preset: rule.origin.is_preset(),
+            may_run_git: rule.runs_code
+                || rule.command[0].as_slice().iter().any(|name| is_git(name)),
         }
     }
 }
@@ -38,6 +45,12 @@ impl<'a> From<&'a Tool> for Extras<'a> {
             env: &tool.env,
             limits: &tool.limits,
             is_preset: false,
+            may_run_git: tool
+                .exec
+                .iter()
+                .take(1)
+                .flat_map(Words::as_slice)
+                .any(|name| is_git(name)),
         }
     }
 }
@@ -47,6 +60,7 @@ impl Extras<'_> {
     pub fn affect_settings(&self) -> bool {
         *self.sandbox != SandboxTable::default()
             || *self.env != Env::default()
+            || self.may_run_git
             || self.limits.memory.is_some()
             || self.limits.processes.is_some()
     }
@@ -66,6 +80,7 @@ pub struct Settings {
     pub write: Vec<PathBuf>,
     pub hide: Vec<String>,
     pub protect: Vec<String>,
+    pub reveal: BTreeSet<String>,
     /// A tool's denied paths.
     pub denied: Vec<PathBuf>,
     pub network: BTreeSet<NetworkGrant>,
@@ -76,6 +91,7 @@ pub struct Settings {
     pub extra_path: Vec<PathBuf>,
     pub toolchains: Vec<String>,
     pub git_identity: bool,
+    pub may_run_git: bool,
     pub resources: Resources,
 }
 
@@ -90,6 +106,7 @@ impl Settings {
             read_only: is_read_only(config, extras),
             hide: patterns(config, extras, |sandbox| &sandbox.hide),
             protect: patterns(config, extras, |sandbox| &sandbox.protect),
+            may_run_git: extras.iter().any(|extra| extra.may_run_git),
             path: DEFAULT_PATH.map(PathBuf::from).into(),
             resources: Resources {
                 memory: memory.map(|size| size.0),
@@ -123,6 +140,7 @@ impl Settings {
             write,
             network,
             listen,
+            reveal,
             mode: _,
             supervisor: _,
             read_only: _,
@@ -131,6 +149,7 @@ impl Settings {
         } = sandbox;
         self.read.extend_from_slice(read);
         self.write.extend_from_slice(write);
+        self.reveal.extend(reveal.iter().cloned());
         self.network.extend(network.iter().cloned());
         self.listen.extend(listen.iter().map(|port| port.get()));
 
@@ -162,6 +181,7 @@ impl Settings {
             write,
             hide,
             protect,
+            reveal,
             denied,
             network,
             listen,
@@ -172,6 +192,8 @@ impl Settings {
             extra_path: _,
             toolchains,
             git_identity,
+            // Without the owner's settings, git would give wrong results.
+            may_run_git: _,
             resources: Resources { memory, processes },
         } = other;
         self.mode = self.mode.min(mode);
@@ -185,6 +207,7 @@ impl Settings {
             .retain(|path| is_under_any(path, &read) || is_under_any(path, &write));
         self.hide = stricter_patterns(&self.hide, &hide);
         self.protect = stricter_patterns(&self.protect, &protect);
+        self.reveal.retain(|key| reveal.contains(key));
         self.denied.extend(denied);
         if !network.contains(&NetworkGrant::Host) {
             self.network.retain(|grant| network.contains(grant));

@@ -89,7 +89,9 @@ impl Version {
             )
         });
         let extras: Vec<_> = rules.into_iter().map(Extras::from).collect();
-        Settings::new(&self.config, &extras)
+        let mut settings = Settings::new(&self.config, &extras);
+        settings.may_run_git |= self.rules.matching_pattern("git").is_some();
+        settings
     }
 
     fn tools(&self) -> impl Iterator<Item = &Tool> {

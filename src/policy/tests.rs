@@ -57,10 +57,6 @@ impl Facts for Machine {
     }
 
     fn add_toolchains(&self, _: &mut Installation, _: &[String], _: &[PathBuf]) {}
-
-    fn git_identity(&self, _: &Path) -> Vec<(OsString, OsString)> {
-        Vec::new()
-    }
 }
 
 fn compile(accepted: &str, unaccepted: Option<&str>) -> Snapshot {

@@ -1,32 +1,43 @@
 //! The variables that depend on the cell that a command runs in.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::pool::Lease;
 use crate::git;
+use crate::model::{GitSettings, Level};
 use crate::proxy;
-use crate::sys::fs;
-use crate::workspace::Layout;
+use crate::sys::{fs, user};
+use crate::workspace::{GitVariables, Layout, Scratch};
 
 const GIT_CONFIG_GLOBAL: &str = "GIT_CONFIG_GLOBAL";
+const GIT_CONFIG_COUNT: &str = "GIT_CONFIG_COUNT";
 
 type Variables = Vec<(OsString, OsString)>;
 
-/// `scratch` stands in for the private `/tmp`, where there is none.
-pub fn for_cell(wanted: &Variables, lease: &Lease, scratch: Option<&Path>) -> Variables {
+pub fn for_cell(wanted: &Variables, lease: &Lease, scratch: Option<&Scratch>) -> Variables {
     let mut env = wanted.clone();
+    let view = &lease.view;
     if let Some(scratch) = scratch {
         // A cache that a policy puts in the private /tmp goes there too.
         for (_, value) in env.iter_mut().filter(|(name, _)| name != "PATH") {
             if let Ok(rest) = Path::new(value).strip_prefix("/tmp")
-                && !lease.view.layout.is_granted(value.as_ref())
+                && !view.layout.is_granted(value.as_ref())
             {
-                *value = scratch.join(rest).into();
+                *value = scratch.writable.join(rest).into();
             }
         }
-        set(&mut env, "TMPDIR".into(), scratch.into());
-        skip_closed_git_configs(&mut env, &lease.view.layout);
+        set(&mut env, "TMPDIR", &scratch.writable);
+    }
+    match &view.git_variables {
+        Some(git) => add_git_settings(&mut env, git),
+        None if scratch.is_some() => skip_closed_git_configs(&mut env, &view.layout),
+        None if view.level == Level::Off && lease.pool.profile.git_settings == GitSettings::All => {
+            for name in ["HOME", "XDG_CONFIG_HOME", GIT_CONFIG_GLOBAL] {
+                set_if_missing(&mut env, name, std::env::var_os(name));
+            }
+        }
+        None => {}
     }
     if lease.cell.loopback.is_some() {
         for (name, value) in proxy::variables(&lease.pool.profile.network) {
@@ -36,11 +47,30 @@ pub fn for_cell(wanted: &Variables, lease: &Lease, scratch: Option<&Path>) -> Va
     env
 }
 
+/// What the policy sets itself stays.
+fn add_git_settings(env: &mut Variables, git: &GitVariables) {
+    set_if_missing(env, "HOME", user::home());
+    // Without the variable, a test that moves HOME gets a config of its own, as it would outside.
+    if git.home.is_none() || get(env, "HOME").map(Path::new) != git.home.as_deref() {
+        set_if_missing(env, GIT_CONFIG_GLOBAL, Some(&git.global_config));
+    }
+    let count = get(env, GIT_CONFIG_COUNT).and_then(|count| count.to_str()?.parse().ok());
+    for (index, (key, value)) in (count.unwrap_or(0_usize)..).zip(&git.overrides) {
+        set(env, format!("GIT_CONFIG_KEY_{index}"), key);
+        set(env, format!("GIT_CONFIG_VALUE_{index}"), value);
+        set(env, GIT_CONFIG_COUNT, (index + 1).to_string());
+    }
+    let path = get(env, "PATH")
+        .into_iter()
+        .chain(git.path.iter().map(|folder| folder.as_os_str()));
+    let path = path.collect::<Vec<_>>().join(OsStr::new(":"));
+    set(env, "PATH", path);
+}
+
 /// Without mounts, a file that is not granted is forbidden rather than absent. Git gives up if that
 /// file is its global config.
 fn skip_closed_git_configs(env: &mut Variables, layout: &Layout) {
-    let has = |wanted: &str| env.iter().any(|(name, _)| name == wanted);
-    if has(GIT_CONFIG_GLOBAL) || !(has("HOME") || has("XDG_CONFIG_HOME")) {
+    if get(env, "HOME").or(get(env, "XDG_CONFIG_HOME")).is_none() {
         return;
     }
     let existing = git::global_configs()
@@ -50,11 +80,23 @@ fn skip_closed_git_configs(env: &mut Variables, layout: &Layout) {
         existing.partition(|path| layout.is_readable(&fs::real_path(path)));
     if !closed.is_empty() {
         let config = granted.pop().unwrap_or_else(|| "/dev/null".into());
-        set(env, GIT_CONFIG_GLOBAL.into(), config.into());
+        set_if_missing(env, GIT_CONFIG_GLOBAL, Some(config));
     }
 }
 
-fn set(env: &mut Variables, name: OsString, value: OsString) {
+fn get<'a>(env: &'a Variables, name: &str) -> Option<&'a OsStr> {
+    let (_, value) = env.iter().rfind(|(own, _)| own == name)?;
+    Some(value)
+}
+
+fn set(env: &mut Variables, name: impl Into<OsString>, value: impl Into<OsString>) {
+    let name = name.into();
     env.retain(|(other, _)| *other != name);
-    env.push((name, value));
+    env.push((name, value.into()));
+}
+
+fn set_if_missing(env: &mut Variables, name: &str, value: Option<impl Into<OsString>>) {
+    if let Some(value) = value.filter(|_| get(env, name).is_none()) {
+        set(env, name, value);
+    }
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::{OnceCell, OwnedMutexGuard};
@@ -14,10 +15,10 @@ use super::{CellError, NAMESPACE_ADVICE, NoSupervisor, Nursery, ProcessLimit, Se
 use crate::model::{DEFAULT_PROCESSES, Level, Mode, NetworkGrant, Profile, Resources};
 use crate::proxy::{self, Proxy, RefusalObserver};
 use crate::sys::cgroup::{Cgroup, LimitEvents};
-use crate::sys::channel::AsyncChannel;
+use crate::sys::channel::{AsyncChannel, Sender};
 use crate::sys::sync::{Lock, blocking};
 use crate::sys::{self, user};
-use crate::workspace::{Access, Grant, Layout, View};
+use crate::workspace::{Access, Grant, Layout, Scratch, View};
 
 /// Shortages that pass, and say nothing about what the host allows.
 const PASSING_ERRORS: [i32; 5] = [
@@ -43,7 +44,27 @@ pub struct Cell {
     parent: Arc<CellParent>,
 }
 
+/// Reaches a cell while another task waits for its reply.
+#[derive(Debug)]
+pub struct CellLink {
+    pub sender: Sender,
+    parent: Arc<CellParent>,
+}
+
+impl CellLink {
+    pub fn nursery(&self) -> &Nursery {
+        &self.parent.nursery
+    }
+}
+
 impl Cell {
+    pub fn link(&self) -> CellLink {
+        CellLink {
+            sender: self.channel.sender(),
+            parent: self.parent.clone(),
+        }
+    }
+
     /// Returns once the cell and everything that it started are gone.
     pub async fn destroy(&mut self) {
         self.is_busy = false;
@@ -193,7 +214,8 @@ pub struct CellFactory {
     /// Whether this host has user namespaces. They are taken to work until it is known.
     namespaces: OnceCell<Result<(), SetupError>>,
     supervisor_fault: OnceLock<NoSupervisor>,
-    scratch: Mutex<Option<PathBuf>>,
+    has_supervised: AtomicBool,
+    scratch: Mutex<Option<Scratch>>,
     own_cgroup: OwnCgroup,
 }
 
@@ -207,6 +229,7 @@ impl CellFactory {
             supervisor_fault: fence::obstacle_to_supervisor(landlock_abi)
                 .map(OnceLock::from)
                 .unwrap_or_default(),
+            has_supervised: AtomicBool::new(false),
             observer,
             plain: Mutex::default(),
             with_namespaces: with_namespaces.into(),
@@ -226,6 +249,10 @@ impl CellFactory {
         is_off
             .then_some(NoSupervisor::SwitchedOff)
             .or_else(|| self.supervisor_fault.get().cloned())
+    }
+
+    pub fn has_tried_supervisor(&self) -> bool {
+        self.has_supervised.load(Ordering::Relaxed) || self.supervisor_fault.get().is_some()
     }
 
     pub fn level(&self, profile: &Profile) -> Result<Level, CellError> {
@@ -333,8 +360,7 @@ impl CellFactory {
             .filter_map(|slot| slot.locked().clone())
     }
 
-    /// Stands in for the private `/tmp` where there are no mounts.
-    pub fn scratch(&self, level: Level) -> io::Result<Option<PathBuf>> {
+    pub fn scratch(&self, level: Level) -> io::Result<Option<Scratch>> {
         if !level.is_landlock_only() {
             return Ok(None);
         }
@@ -344,8 +370,13 @@ impl CellFactory {
                 .canonicalize()?
                 .join(format!("shellfence-{}", sys::random_id()));
             self.parent(level)?.nursery.remove_at_exit(folder.clone())?;
-            sys::fs::create_private_dir(&folder)?;
-            *slot = Some(folder);
+            let [writable, read_only] = ["tmp", "files"].map(|name| folder.join(name));
+            sys::fs::create_private_dir(&writable)?;
+            sys::fs::create_private_dir(&read_only)?;
+            *slot = Some(Scratch {
+                writable,
+                read_only,
+            });
         }
         Ok(slot.clone())
     }
@@ -435,6 +466,8 @@ impl CellFactory {
     ) -> Result<Cell, CellError> {
         cell.channel.send(&view.layout, &[]).await?;
         cell.await_setup().await?;
+        self.has_supervised
+            .fetch_or(view.layout.supervision.is_some(), Ordering::Relaxed);
         if view.level == Level::Namespaces {
             // It is already set, or a probe is about to set it.
             let _ = self.namespaces.set(Ok(()));

@@ -10,12 +10,15 @@ mod factory;
 #[cfg_attr(not(target_os = "linux"), path = "no_fence.rs")]
 mod fence;
 mod helper;
+mod inquiries;
 mod keeping;
 mod nursery;
+mod oversight;
 mod pool;
 mod ports;
 mod process;
 mod requests;
+mod secret_watch;
 mod wire;
 
 use std::collections::HashMap;
@@ -29,16 +32,19 @@ use self::factory::CellFactory;
 pub use self::fence::landlock_abi;
 pub use self::helper::{HELPER_ARGUMENT, run_helper};
 pub use self::nursery::Nursery;
+pub use self::oversight::Oversight;
 use self::pool::{CellPool, SharedScan};
 use self::ports::PublishedPorts;
 pub use self::process::{FenceInfo, Incident, Process, ProcessLimit, StageResult, Stop};
 pub use self::requests::Command;
+pub use self::secret_watch::SecretWatch;
 pub use self::wire::{
     ExitStatus, GlobError, OpenError, OpenFor, OsError, Setback, SetupError, decodes_reply,
 };
 use crate::model::{Level, Mode, Profile};
 use crate::proxy::RefusalObserver;
 use crate::sys::sync::Lock;
+use crate::workspace::secrets::Secrets;
 use crate::workspace::{MaskSpec, Scan, ScanSpec, ViewError};
 
 /// A cell that has been idle for this long is retired.
@@ -55,6 +61,7 @@ pub struct Sandbox {
     pools: Mutex<HashMap<Arc<Profile>, Arc<CellPool>>>,
     /// They outlive a reload, so that it does not cost a walk of the workspace.
     scans: Mutex<HashMap<ScanSpec, SharedScan>>,
+    secrets: Arc<Secrets>,
     ports: PublishedPorts,
     glob_turns: Semaphore,
 }
@@ -66,6 +73,7 @@ impl Sandbox {
             factory: CellFactory::new(nursery, observer),
             pools: Mutex::default(),
             scans: Mutex::default(),
+            secrets: Arc::default(),
             ports: PublishedPorts::default(),
             glob_turns: Semaphore::new(MAX_GLOBS_AT_ONCE),
         });
@@ -80,6 +88,11 @@ impl Sandbox {
 
     pub fn supervisor_fault(&self, profile: &Profile) -> Option<NoSupervisor> {
         self.factory.supervisor_fault(profile)
+    }
+
+    /// Until then, `supervisor_fault` takes one to work.
+    pub fn has_tried_supervisor(&self) -> bool {
+        self.factory.has_tried_supervisor()
     }
 
     /// Why this host has no user namespaces, once that is known.
@@ -125,7 +138,7 @@ impl Sandbox {
         if let Some(scan) = scans.get(spec) {
             return Ok(scan.clone());
         }
-        let scan = SharedScan::new(Scan::new(spec.clone())?.into());
+        let scan = SharedScan::new(Scan::new(spec.clone(), self.secrets.clone())?.into());
         scans.insert(spec.clone(), scan.clone());
         Ok(scan)
     }

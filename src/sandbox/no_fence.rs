@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
@@ -12,6 +12,7 @@ use super::{NoSupervisor, SetupError};
 use crate::model::Level;
 use crate::sys::channel::Channel;
 use crate::workspace::Layout;
+use crate::workspace::secrets::StandIn;
 
 fn unsupported<T>() -> Result<T, SetupError> {
     Err(io::Error::other("this system has no sandbox")).during("setting up a cell")
@@ -27,6 +28,14 @@ pub fn counts_processes_by_namespace() -> bool {
 
 pub fn is_still_masked(_: &Path) -> bool {
     false
+}
+
+pub fn cover_in(_: &OwnedFd, _: &[(PathBuf, Option<StandIn>)]) -> Result<(), SetupError> {
+    unsupported()
+}
+
+pub fn first_held(_: &[&Path]) -> Option<usize> {
+    None
 }
 
 pub fn prepare_nursery(has_namespaces: bool) -> Result<(), SetupError> {

@@ -16,6 +16,7 @@ use super::helper::{HELPER_ARGUMENT, WITH_NAMESPACES};
 use super::wire::{CellId, Order, Receipt};
 use crate::sys::channel::AsyncChannel;
 use crate::sys::sync::Lock;
+use crate::workspace::secrets::StandIn;
 
 #[derive(Debug)]
 pub struct Nursery {
@@ -105,8 +106,22 @@ impl Nursery {
         let id = self.last_cell.fetch_add(1, Ordering::Relaxed);
         match self.order(Order::Fork(id), Some(cell_socket.into()))?.await {
             Ok(Receipt::Forked { pid }) => Ok((id, pid)),
-            Ok(Receipt::CannotFork(error)) => Err(error.into()),
-            Ok(Receipt::Done) | Err(_) => Err(has_ended().into()),
+            Ok(Receipt::Failed(error)) => Err(error.into()),
+            _ => Err(has_ended().into()),
+        }
+    }
+
+    /// A cell sends its mount namespace on `socket`. Returns the position of a file that it holds
+    /// open.
+    pub(super) async fn cover(
+        &self,
+        masks: Vec<(PathBuf, Option<StandIn>)>,
+        socket: UnixStream,
+    ) -> Result<Option<usize>, CellError> {
+        match self.order(Order::Cover(masks), Some(socket.into()))?.await {
+            Ok(Receipt::Covered { held }) => Ok(held),
+            Ok(Receipt::Failed(error)) => Err(error.into()),
+            _ => Err(has_ended().into()),
         }
     }
 

@@ -6,11 +6,13 @@ use std::time::Instant;
 use tokio::sync::OwnedMutexGuard;
 
 use super::factory::{Cell, CellFactory};
+use super::oversight::Overseen;
 use super::{CellError, FenceInfo};
-use crate::changes::{Recording, Scope};
 use crate::model::{Level, Profile};
 use crate::sys::sync::{Lock, blocking};
-use crate::workspace::{self, MaskSpec, Scan, Staleness, View, ViewInputs};
+use crate::workspace::{
+    self, MaskSpec, Moment, Polling, Scan, ScanSpec, Staleness, View, ViewInputs,
+};
 
 const MAX_IDLE_CELLS: usize = 64;
 
@@ -20,7 +22,7 @@ pub type SharedScan = Arc<tokio::sync::Mutex<Scan>>;
 pub struct CellPool {
     pub profile: Arc<Profile>,
     masks: MaskSpec,
-    scan: Option<SharedScan>,
+    pub scan: Option<SharedScan>,
     view: tokio::sync::Mutex<Option<Arc<View>>>,
     idle: Mutex<Vec<IdleCell>>,
 }
@@ -32,14 +34,36 @@ struct IdleCell {
     since: Instant,
 }
 
+struct CurrentView {
+    view: Arc<View>,
+    as_of: Moment,
+}
+
 /// A cell that is out of its pool. Dropping the lease ends the cell, and whatever runs there.
 #[derive(Debug)]
 pub struct Lease {
     pub cell: Cell,
     pub view: Arc<View>,
     pub pool: Arc<CellPool>,
-    /// Where the request's changes go, if it may make any.
-    pub recording: Option<Arc<Recording>>,
+    /// When the view was last known to be current.
+    pub as_of: Moment,
+    /// `None` for a request that can neither change nor show a file.
+    pub(super) overseen: Option<Overseen>,
+}
+
+pub async fn catch_up(mut scan: OwnedMutexGuard<Scan>, polling: Polling) -> OwnedMutexGuard<Scan> {
+    match scan.poll(polling) {
+        Staleness::None => {}
+        Staleness::Small => scan.catch_up(),
+        Staleness::Large => {
+            let catch_up = move || {
+                scan.catch_up();
+                scan
+            };
+            scan = blocking(catch_up).await;
+        }
+    }
+    scan
 }
 
 impl Lease {
@@ -82,12 +106,8 @@ impl CellPool {
         }
     }
 
-    pub fn scope(&self) -> Scope {
-        let scan = &self.masks.scan;
-        Scope {
-            workspace: scan.workspace.clone(),
-            outside_git_dir: scan.outside_git_dir.clone(),
-        }
+    pub fn scan_spec(&self) -> &ScanSpec {
+        &self.masks.scan
     }
 
     pub fn clear(&self) {
@@ -110,31 +130,20 @@ impl CellPool {
             .take_if(|view| Arc::ptr_eq(view, stale));
     }
 
-    pub async fn current_scan(&self) -> Option<OwnedMutexGuard<Scan>> {
-        let mut scan = self.scan.clone()?.lock_owned().await;
-        match scan.poll() {
-            Staleness::None => {}
-            Staleness::Small => scan.catch_up(),
-            Staleness::Large => {
-                let catch_up = move || {
-                    scan.catch_up();
-                    scan
-                };
-                scan = blocking(catch_up).await;
-            }
-        }
-        Some(scan)
+    pub async fn current_scan(&self, polling: Polling) -> Option<OwnedMutexGuard<Scan>> {
+        Some(catch_up(self.scan.clone()?.lock_owned().await, polling).await)
     }
 
     /// Safe to cancel.
     pub async fn lease(self: &Arc<Self>, factory: &CellFactory) -> Result<Lease, CellError> {
         let level = factory.level(&self.profile)?;
         match self.lease_at(level, factory).await {
-            Ok((cell, view)) => Ok(Lease {
+            Ok((cell, CurrentView { view, as_of })) => Ok(Lease {
+                as_of,
                 cell,
                 view,
                 pool: self.clone(),
-                recording: None,
+                overseen: None,
             }),
             Err(error) => Err(factory.diagnose(level, error).await),
         }
@@ -144,7 +153,7 @@ impl CellPool {
         self: &Arc<Self>,
         level: Level,
         factory: &CellFactory,
-    ) -> Result<(Cell, Arc<View>), CellError> {
+    ) -> Result<(Cell, CurrentView), CellError> {
         let mut slot = self.view.lock().await;
         if slot.is_none() {
             // The first walk of the workspace overlaps with the rest. The lock stays held, so that
@@ -156,21 +165,21 @@ impl CellPool {
             let unfenced = unfenced?;
             let view = view?;
             let cell = factory
-                .fence(unfenced, &view)
+                .fence(unfenced, &view.view)
                 .await
                 .inspect_err(|_| *slot = None)?;
             return Ok((cell, view));
         }
         let view = self.current_view(level, factory, &mut slot).await?;
         drop(slot);
-        if let Some(cell) = self.take_idle(&view) {
+        if let Some(cell) = self.take_idle(&view.view) {
             return Ok((cell, view));
         }
         let unfenced = factory.fork(level, &self.profile).await?;
-        match factory.fence(unfenced, &view).await {
+        match factory.fence(unfenced, &view.view).await {
             Ok(cell) => Ok((cell, view)),
             Err(error) => {
-                self.forget_view(&view).await;
+                self.forget_view(&view.view).await;
                 Err(error)
             }
         }
@@ -187,17 +196,24 @@ impl CellPool {
         level: Level,
         factory: &CellFactory,
         slot: &mut Option<Arc<View>>,
-    ) -> Result<Arc<View>, CellError> {
-        let scan = if level.masks_workspace() {
-            self.current_scan().await
+    ) -> Result<CurrentView, CellError> {
+        let is_supervised = factory.supervisor_fault(&self.profile).is_none();
+        let polling = if is_supervised {
+            Polling::InTurns
+        } else {
+            Polling::All
+        };
+        let mut scan = if level.masks_workspace() {
+            self.current_scan(polling).await
         } else {
             None
         };
-        let is_supervised = factory.supervisor_fault(&self.profile).is_none();
+        let as_of = scan.as_ref().map_or(0, |scan| scan.saves.now);
         if let Some(view) = slot.as_ref().filter(|view| {
             view.is_supervised == is_supervised && view.is_current(level, scan.as_deref())
         }) {
-            return Ok(view.clone());
+            let view = view.clone();
+            return Ok(CurrentView { view, as_of });
         }
         let pool = self.clone();
         let scratch = factory.scratch(level)?;
@@ -209,11 +225,22 @@ impl CellPool {
                 is_supervised,
                 masks: &pool.masks,
                 scan: scan.as_deref(),
-                scratch: scratch.as_deref(),
+                scratch: scratch.as_ref(),
                 landlock_abi,
             };
-            View::new(&pool.profile, &inputs)
+            let view = View::new(&pool.profile, &inputs)?;
+            // With mounts, each cell makes its own. A file's name stands for its content.
+            let files = view.layout.files.iter().filter(|_| scratch.is_some());
+            for (path, content) in files.filter(|(path, _)| !path.exists()) {
+                crate::sys::fs::replace(path, content)?;
+            }
+            if let Some(scan) = &mut scan {
+                view.folders_of_named_secrets()
+                    .for_each(|folder| scan.saves.observe(&folder));
+            }
+            Ok::<_, CellError>(view)
         };
-        Ok(slot.insert(blocking(make_view).await?.into()).clone())
+        let view = slot.insert(blocking(make_view).await?.into()).clone();
+        Ok(CurrentView { view, as_of })
     }
 }

@@ -12,7 +12,7 @@ use super::wire::{CellReply, ExitReport, Request, Setback};
 use crate::model::{Level, Profile};
 use crate::proxy::RefusedConnection;
 use crate::sys::sync::blocking;
-use crate::workspace::{Layout, View};
+use crate::workspace::{Layout, Polling, View};
 
 /// A cell answers a stop within its own grace. One that does not is destroyed.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
@@ -184,6 +184,7 @@ impl Process {
         if !is_reusable {
             self.lease.cell.destroy().await;
         }
+        self.lease.check_for_secrets().await;
         incidents.extend(self.refused_connections());
         if can_plant {
             incidents.extend(self.appearances().await);
@@ -252,7 +253,7 @@ impl Process {
         let scan = self
             .lease
             .pool
-            .current_scan()
+            .current_scan(Polling::All)
             .await
             .filter(|scan| view.has_new_protected_names(scan))?;
         let found = blocking(move || view.appearances(&scan)).await;
@@ -265,7 +266,7 @@ async fn until_git_is_exposed(pool: &CellPool, view: &Arc<View>) {
     loop {
         tokio::time::sleep(GIT_CHECK_INTERVAL).await;
         let view = view.clone();
-        if let Some(scan) = pool.current_scan().await
+        if let Some(scan) = pool.current_scan(Polling::All).await
             && view.has_new_protected_names(&scan)
             && blocking(move || view.is_git_exposed(&scan)).await
         {

@@ -11,9 +11,10 @@ use std::time::Instant;
 use super::pool::Lease;
 use super::wire::{CellAction, CellReply, Launch, Request};
 use super::{
-    CellError, OpenFor, Process, ProcessLimit, Sandbox, SandboxError, SetupError, Stop, environment,
+    CellError, OpenFor, Oversight, Process, ProcessLimit, Sandbox, SandboxError, SetupError, Stop,
+    environment,
 };
-use crate::changes::Recording;
+
 use crate::model::Profile;
 use crate::workspace::ViewError;
 
@@ -26,7 +27,9 @@ pub struct Command<'a> {
     pub directory: &'a Path,
     /// Standard input, output and error. Where one is `None`, the command gets `/dev/null`.
     pub streams: [Option<BorrowedFd<'a>>; 3],
-    pub recording: &'a Arc<Recording>,
+    pub oversight: &'a Arc<Oversight>,
+    /// It is git, and a person has approved its download.
+    pub is_approved_fetch: bool,
 }
 
 fn act(directory: &Path, action: CellAction) -> Request {
@@ -78,7 +81,7 @@ impl Sandbox {
                 lease.release();
                 return Err(SandboxError::Stopped);
             }
-            lease.recording = Some(command.recording.clone());
+            lease.put_under(command.oversight, command.is_approved_fetch);
             let scratch = self
                 .factory
                 .scratch(lease.view.level)
@@ -86,7 +89,7 @@ impl Sandbox {
             let run = Launch {
                 program: command.program.into(),
                 argv: command.argv.into(),
-                env: environment::for_cell(&command.env, &lease, scratch.as_deref()),
+                env: environment::for_cell(&command.env, &lease, scratch.as_ref()),
                 streams: command.streams.map(|stream| stream.is_some()),
                 time_left: stop.time_left(),
             };
@@ -144,16 +147,19 @@ impl Sandbox {
         base: &Path,
         path: &Path,
         purpose: OpenFor,
-        recording: &Arc<Recording>,
+        oversight: &Arc<Oversight>,
     ) -> Result<File, SandboxError> {
         let request = act(base, CellAction::Open(path.into(), purpose));
         let attempt = || async {
             let mut lease = self.lease(profile).await?;
-            lease.recording = Some(recording.clone());
+            lease.put_under(oversight, false);
             exchange(lease, &request, &[]).await
         };
         match with_retries(attempt).await? {
-            (lease, CellReply::Done) => take_descriptor(lease).map(File::from),
+            (mut lease, CellReply::Done) => {
+                lease.check_opened_file().await;
+                take_descriptor(lease).map(File::from)
+            }
             (lease, CellReply::CannotOpen(cause, setbacks)) => {
                 let fence = lease.fence_info();
                 lease.release();

@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
 use crate::changes::KeepBy;
+use crate::git::Version;
 use crate::model::paths::Raw;
 use crate::model::text::{cause, quote};
 use crate::model::{Level, Resources};
 use crate::workspace::protection::Denial;
+use crate::workspace::secrets::{SecretKind, StandIn};
 
 /// Unlike a process id, it is never given to another cell.
 pub type CellId = u64;
@@ -27,14 +29,22 @@ pub enum Order {
     /// Answered once the cell and everything below it is gone.
     Destroy(CellId),
     RemoveAtExit(#[serde_as(as = "Raw")] PathBuf),
+    /// Masks these files in a running cell. Comes with the socket of a `Request::Mounts`.
+    Cover(#[serde_as(as = "Vec<(Raw, _)>")] Vec<(PathBuf, Option<StandIn>)>),
 }
 
 /// From the nursery.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Receipt {
     Done,
-    Forked { pid: i32 },
-    CannotFork(SetupError),
+    Forked {
+        pid: i32,
+    },
+    /// With the position of a file that the cell had opened before.
+    Covered {
+        held: Option<usize>,
+    },
+    Failed(SetupError),
 }
 
 /// A cell's first message. The layout follows on its own, so that it can be worked out meanwhile.
@@ -69,6 +79,8 @@ pub enum Request {
     },
     /// An unconnected TCP socket on the cell's loopback.
     Socket { ipv6: bool },
+    /// Comes with a socket, on which the cell sends its mount namespace. It may come at any time.
+    Mounts,
     /// Ends the command that is running.
     Stop,
 }
@@ -118,6 +130,32 @@ pub enum CellReply {
     /// From the supervisor, before a request's first change. It comes with a socket, on which the
     /// server sends the journal and then answers each `KeepRequest`.
     WantsJournal,
+    /// The same, before its first `Inquiry`.
+    HasInquiries,
+}
+
+/// What a supervisor cannot know or do by itself.
+#[serde_as]
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inquiry {
+    #[serde_as(as = "Raw")]
+    pub path: PathBuf,
+    pub topic: Topic,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Topic {
+    /// Answered with a `Visibility`.
+    Visibility(SecretKind),
+    /// Git wants to put this there, or with `Version::Any` to take away what is there. Answered
+    /// with whether it may.
+    Crossing(Version),
+    /// A command is about to change this git folder's refs. Answered with `()`, like those below.
+    Refs,
+    /// A command is about to write there.
+    Announce,
+    /// It now has the file with this inode, or it failed.
+    Claim(Option<u64>),
 }
 
 #[serde_as]

@@ -1,5 +1,6 @@
 //! Runs an admitted call: in the foreground, as a job, or first the one and then the other.
 
+use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,6 +15,8 @@ use crate::jobs::{Job, JobError};
 use crate::model::{Capture, Level, Mode, Outcome, Status, text};
 use crate::policy::Permit;
 use crate::reply::{self, Reply};
+use crate::sandbox::Oversight;
+use crate::sys::fs;
 use crate::sys::sync::{Lock, blocking_if_large};
 use crate::tools;
 use crate::trust::Guarded;
@@ -133,7 +136,7 @@ impl Service {
             caller: call.caller.identity().name.clone(),
             retention: call.snapshot.retention(),
         };
-        let recording = Recording::new(&self.recorder, subject);
+        let oversight = Oversight::new(&self.sandbox, Recording::new(&self.recorder, subject));
         let service = self.clone();
         let shared = state.clone();
         let run = Box::pin(async move {
@@ -148,12 +151,14 @@ impl Service {
             } else if let Err(error) = service.audit.start(start_record) {
                 Status::failed(&error)
             } else {
-                let exposure = service.policy.expose(&permit, service.guard_of(&permit));
+                let exposure = service
+                    .policy
+                    .expose(&permit, service.guard_of(&permit, &oversight));
                 let mut status = engine::run(
                     &service.sandbox,
                     &permit,
                     &shared,
-                    &recording,
+                    &oversight,
                     planning_time,
                 )
                 .await;
@@ -174,10 +179,17 @@ impl Service {
     }
 
     /// Tells how the sandbox protects the workspace's files from this permit's commands.
-    fn guard_of(&self, permit: &Permit) -> impl Fn() -> Guarded + use<> {
+    fn guard_of(
+        &self,
+        permit: &Permit,
+        oversight: &Arc<Oversight>,
+    ) -> impl Fn(&Path) -> Guarded + use<> {
+        let oversight = oversight.clone();
         let sandbox = self.sandbox.clone();
         let profile = permit.base().profile.clone();
-        move || match sandbox.level(&profile).is_some_and(Level::masks_workspace) {
+        move |file| match sandbox.level(&profile).is_some_and(Level::masks_workspace) {
+            // An older version of the owner's may grant more.
+            true if oversight.has_crossed(&fs::real_path(file)) => Guarded::Not,
             true if sandbox.supervisor_fault(&profile).is_none() => Guarded::ByName,
             true => Guarded::ByMask,
             false => Guarded::Not,

@@ -154,8 +154,16 @@ impl Service {
     async fn authorize(
         &self,
         call: &mut Call<'_, impl Caller>,
-        plan: Plan,
+        mut plan: Plan,
     ) -> Result<Permit, CallError> {
+        let profile = &call.snapshot.base_context().profile;
+        if !self.sandbox.has_tried_supervisor() && call.snapshot.relies_on_undo(&plan) {
+            // A call that then cannot start says why.
+            let _ = self
+                .unless_stopped(call.caller, self.sandbox.warm(profile))
+                .await?;
+        }
+        plan.lacks_undo = self.sandbox.supervisor_fault(profile).is_some();
         let permit = match call.judge(plan).await? {
             Verdict::Allow(permit) => permit,
             Verdict::Ask(question) => self.approve(call, question).await?,

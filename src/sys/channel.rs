@@ -4,6 +4,8 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -185,8 +187,34 @@ impl AsFd for Channel {
 /// A `Channel` for the runtime's thread.
 #[derive(Debug)]
 pub struct AsyncChannel {
-    socket: readiness::Watched<UnixStream>,
+    socket: Arc<readiness::Watched<UnixStream>>,
     inbox: Inbox,
+    is_sending: Arc<AtomicBool>,
+}
+
+/// Sends messages of a few bytes on another's channel, for as long as that lives.
+#[derive(Debug)]
+pub struct Sender {
+    socket: Weak<readiness::Watched<UnixStream>>,
+    is_sending: Arc<AtomicBool>,
+}
+
+impl Sender {
+    /// Waits while a longer message is partly sent.
+    pub async fn send(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        loop {
+            let socket = self.socket.upgrade().ok_or(io::ErrorKind::BrokenPipe)?;
+            if !self.is_sending.load(Ordering::Relaxed) {
+                return send_some(socket.get_ref(), &encode(message)?, descriptors).map(drop);
+            }
+            drop(socket);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
 }
 
 impl AsyncChannel {
@@ -194,9 +222,17 @@ impl AsyncChannel {
         socket.set_nonblocking(true)?;
         // Interest in writing would wake the server each time a helper reads.
         Ok(Self {
-            socket: readiness::watch(socket, Interest::READABLE)?,
+            socket: readiness::watch(socket, Interest::READABLE)?.into(),
             inbox: Inbox::default(),
+            is_sending: Arc::default(),
         })
+    }
+
+    pub fn sender(&self) -> Sender {
+        Sender {
+            socket: Arc::downgrade(&self.socket),
+            is_sending: self.is_sending.clone(),
+        }
     }
 
     /// Not safe to cancel: half a message may have gone out.
@@ -216,7 +252,9 @@ impl AsyncChannel {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     let twin =
                         readiness::watch(self.socket.get_ref().try_clone()?, Interest::WRITABLE)?;
+                    self.is_sending.store(true, Ordering::Relaxed);
                     twin.writable().await?.retain_ready();
+                    self.is_sending.store(false, Ordering::Relaxed);
                 }
                 Err(error) => return Err(error),
             }

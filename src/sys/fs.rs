@@ -1,14 +1,16 @@
 //! Looks at the disk, and keeps "it is not there" apart from "it cannot be seen".
 
 use std::ffi::OsStr;
-use std::fs::{DirEntry, Metadata};
+use std::fs::{DirEntry, File, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+#[cfg(target_os = "linux")]
+use super::linux::can_lease;
 use crate::model::paths::Trace;
 
 /// The kernel's own bound on links in one lookup.
@@ -21,6 +23,17 @@ pub fn create_private_dir(folder: &Path) -> io::Result<()> {
         .recursive(true)
         .mode(0o700)
         .create(folder)
+}
+
+/// Puts a whole file at `path` in one step, for its owner alone.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    create_private_dir(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    io::Write::write_all(&mut draft, content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    Ok(())
 }
 
 /// Whether the error proves that nothing is at the path.
@@ -87,13 +100,37 @@ pub fn make_named_pipe(_: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+/// Whether any process may still write a file that is open for reading.
+pub fn may_have_writers(file: &File) -> bool {
+    !can_lease(file, libc::F_RDLCK as _)
+}
+
+/// Whether any process may have the file open or mapped, but for this one descriptor.
+pub fn may_be_open_elsewhere(file: &File) -> bool {
+    !can_lease(file, libc::F_WRLCK as _)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn can_lease(_: &File, _: libc::c_int) -> bool {
+    false
+}
+
 /// Whether a file that is open for reading can change only by a new open of its one name.
-pub fn is_sealed(file: &std::fs::File) -> bool {
-    #[cfg(target_os = "linux")]
-    let may_have_writers = super::linux::may_have_writers(file);
-    #[cfg(not(target_os = "linux"))]
-    let may_have_writers = true;
-    !may_have_writers && file.metadata().is_ok_and(|metadata| metadata.nlink() <= 1)
+pub fn is_sealed(file: &File) -> bool {
+    !may_have_writers(file) && file.metadata().is_ok_and(|metadata| metadata.nlink() <= 1)
+}
+
+/// All of the file, wherever its offset stands.
+pub fn read_whole(file: &File, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    let mut piece = [0; 16 << 10];
+    while content.len() as u64 <= max_bytes {
+        match file.read_at(&mut piece, content.len() as u64)? {
+            0 => return Ok(content),
+            count => content.extend(&piece[..count]),
+        }
+    }
+    Err(io::ErrorKind::FileTooLarge.into())
 }
 
 /// Whether the file system of `folder` takes `a` and `A` for one name.
@@ -206,11 +243,13 @@ impl Stamp {
 
     /// Also differs once the file, or the folder's list of entries, is changed in place.
     pub fn content(path: &Path) -> Option<Self> {
-        let metadata = path.metadata().ok()?;
-        let changed = Some((metadata.ctime(), metadata.ctime_nsec(), metadata.len()));
-        Some(Self {
-            changed,
-            ..Self::identity_of(&metadata)
-        })
+        Some(Self::content_of(&path.metadata().ok()?))
+    }
+
+    pub fn content_of(metadata: &Metadata) -> Self {
+        Self {
+            changed: Some((metadata.ctime(), metadata.ctime_nsec(), metadata.len())),
+            ..Self::identity_of(metadata)
+        }
     }
 }

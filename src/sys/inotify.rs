@@ -1,4 +1,4 @@
-//! Reports entries that come and go in folders.
+//! Reports what happens in folders and to files.
 //!
 //! It reads inotify directly, with no thread in between: the kernel queues an event before the
 //! change returns, so one read before a call is sure to see everything that happened earlier.
@@ -6,24 +6,45 @@
 use std::ffi::OsString;
 
 #[cfg(not(target_os = "linux"))]
-pub use self::elsewhere::FolderWatch;
+pub use self::elsewhere::Watches;
 #[cfg(target_os = "linux")]
-pub use super::linux::inotify::FolderWatch;
+pub use super::linux::inotify::Watches;
 
-pub struct FolderEvent {
+/// What one watch reports.
+#[derive(Clone, Copy)]
+pub enum WatchFor {
+    /// A folder's entries, as they come, go or get other attributes.
+    Entries,
+    /// One file's content.
+    Writes,
+    /// A folder's files, as they come, are written or have been read.
+    Uses,
+}
+
+pub struct Event {
     pub watch: i32,
+    /// Empty if it is about the watched file or folder itself.
     pub name: OsString,
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum EventKind {
+    Arrived,
+    Left,
     /// The entry is the same one, with another mode, owner or time.
-    pub attributes_only: bool,
+    Attributes,
+    Written,
+    Read,
 }
 
 #[cfg(not(target_os = "linux"))]
 mod elsewhere {
     #[derive(Debug, Default)]
-    pub struct FolderWatch {}
+    pub struct Watches {}
 
-    impl FolderWatch {
-        pub fn add(&mut self, _: &std::path::Path) -> Option<i32> {
+    impl Watches {
+        pub fn add(&mut self, _: &std::path::Path, _: super::WatchFor) -> Option<i32> {
             None
         }
 
@@ -33,7 +54,15 @@ mod elsewhere {
             false
         }
 
-        pub fn drain(&mut self, _: impl FnMut(super::FolderEvent)) -> bool {
+        pub fn has_events(&self) -> bool {
+            false
+        }
+
+        pub fn descriptor(&self) -> Option<std::os::fd::OwnedFd> {
+            None
+        }
+
+        pub fn drain(&mut self, _: impl FnMut(super::Event)) -> bool {
             true
         }
     }

@@ -174,6 +174,7 @@ impl Arguments {
         };
         let stdin = self.stdin.map(Into::into);
         Ok(Plan {
+            lacks_undo: false,
             directory,
             steps,
             stdin,

@@ -1,4 +1,5 @@
-//! Without a supervisor, keeps commands from changing the policy through the gap in its mask.
+//! Keeps commands from changing the policy: by having git put another version in place or, without
+//! a supervisor, through the gap in its mask.
 //!
 //! A mask covers one file. When an editor puts another file under that name, commands that are
 //! already running can write the new one. Until they have ended, each version of the file is held.
@@ -44,7 +45,7 @@ struct RunningCall {
     stamps: Vec<Option<Stamp>>,
     profiles: Vec<Arc<Profile>>,
     /// Asked late, since the host's fence is known only once a cell has been set up.
-    guarded: Box<dyn Fn() -> Guarded + Send + Sync>,
+    guarded: Box<dyn Fn(&Path) -> Guarded + Send + Sync>,
 }
 
 /// How the sandbox keeps a call from writing the policy.
@@ -79,7 +80,7 @@ impl RunningCall {
         }
         // Behind its mask, only the owner can have changed the same file in place.
         let is_same_file = before.map(Stamp::without_content) == now.map(Stamp::without_content);
-        let guarded = (self.guarded)();
+        let guarded = (self.guarded)(file);
         if is_same_file && guarded != Guarded::Not {
             return false;
         }
@@ -154,7 +155,7 @@ impl LivePolicy {
     pub fn expose(
         self: &Arc<Self>,
         permit: &Permit,
-        guarded: impl Fn() -> Guarded + Send + Sync + 'static,
+        guarded: impl Fn(&Path) -> Guarded + Send + Sync + 'static,
     ) -> Exposure {
         let call = Arc::new(RunningCall {
             stamps: self

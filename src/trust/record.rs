@@ -4,7 +4,7 @@
 //! So a record is kept in the default state folder, and in the named one as well.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use std::path::{Path, PathBuf};
@@ -213,9 +213,9 @@ impl TrustRecord {
             copies: &copies,
         })?;
         for copy in &copies.copies {
-            replace(copy, &content)?;
+            fs::replace(copy, &content)?;
         }
-        match replace(&default, &content) {
+        match fs::replace(&default, &content) {
             Ok(()) => Ok(Reach::EveryServer),
             // An older copy that stayed there would overrule this one.
             Err(error) if named.is_empty() || default.exists() => Err(error),
@@ -244,16 +244,6 @@ impl TrustRecord {
             is_held().then_some(Distrust::ChangedWhileExposed)
         }
     }
-}
-
-fn replace(location: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = location.parent().unwrap_or(location);
-    fs::create_private_dir(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(content)?;
-    draft.as_file().sync_all()?;
-    draft.persist(location)?;
-    Ok(())
 }
 
 #[cfg(test)]

@@ -24,6 +24,11 @@ pub fn has_bulk_name(name: &OsStr) -> bool {
     NAMES.iter().any(|listed| name == *listed)
 }
 
+/// Next.js copies dotenv files there, so it is searched like the project itself.
+pub fn is_copy_of_project(folder: &Path) -> bool {
+    folder.ends_with(".next/standalone")
+}
+
 /// The outermost bulk folder at or above `folder`. `is_bulk` is asked of each with such a name.
 pub fn outermost<'a>(
     workspace: &Path,

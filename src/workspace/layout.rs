@@ -1,11 +1,13 @@
 //! A fence as plain data, ready for a cell to apply.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
 use super::protection::ProtectionSpec;
+use super::secrets::StandIn;
 use crate::model::paths::Raw;
 
 #[serde_as]
@@ -44,8 +46,14 @@ pub struct Layout {
     pub links: Vec<(PathBuf, PathBuf)>,
     #[serde_as(as = "Vec<Raw>")]
     pub hidden: Vec<PathBuf>,
+    /// What some of those read as. The others give a permission error.
+    #[serde_as(as = "BTreeMap<Raw, _>")]
+    pub stand_ins: BTreeMap<PathBuf, StandIn>,
     #[serde_as(as = "Vec<Raw>")]
     pub protected: Vec<PathBuf>,
+    /// Read-only files outside the grants, with their content.
+    #[serde_as(as = "BTreeMap<Raw, _>")]
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// Mounts that a cell confirms before each request.
     #[serde_as(as = "Vec<Raw>")]
     pub recheck: Vec<PathBuf>,
@@ -65,6 +73,9 @@ pub struct Supervision {
     pub roots: Vec<PathBuf>,
     /// It also hides by name.
     pub checks_reads: bool,
+    /// It also answers `stat` for a stand-in, since git reads a file only to the size that it is
+    /// told.
+    pub checks_sizes: bool,
     pub protection: ProtectionSpec,
 }
 
@@ -81,7 +92,17 @@ impl Layout {
     }
 
     pub fn is_readable(&self, path: &Path) -> bool {
-        self.is_granted(path) && !self.hidden.iter().any(|hidden| path.starts_with(hidden))
+        self.is_granted(path) && !self.is_hidden(path)
+    }
+
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
+    /// Whether the supervisor hides by name, so that a new secret needs no new mask.
+    pub fn checks_reads(&self) -> bool {
+        let supervision = self.supervision.as_ref();
+        supervision.is_some_and(|supervision| supervision.checks_reads)
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {

@@ -9,16 +9,21 @@ mod gitlinks;
 mod layout;
 mod patterns;
 pub mod protection;
+mod repositories;
 mod scan;
+pub mod secrets;
 mod view;
 
 use std::io;
 use std::path::PathBuf;
 
 pub use layout::{Access, Grant, Layout, Supervision};
-pub use patterns::is_secret_file_name;
-pub use scan::{Scan, ScanSpec, Staleness};
-pub use view::{ABI_WITH_MOVES, MaskSpec, View, ViewInputs, create_missing_folders, preview};
+pub use repositories::Repositories;
+pub use scan::{Moment, Polling, Scan, ScanSpec, Staleness};
+pub use view::{
+    ABI_WITH_MOVES, Coverage, GitVariables, MaskSpec, Scratch, Uncovered, View, ViewInputs,
+    create_missing_folders, preview,
+};
 
 use crate::model::PathPatternError;
 use crate::model::text::{cause, quote};

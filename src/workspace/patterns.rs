@@ -1,7 +1,7 @@
 //! Which names inside the workspace are hidden or protected.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::{Path, PathBuf};
 
 use ignore::Match;
@@ -12,7 +12,6 @@ use crate::model::paths::{is_under_any, normalize};
 use crate::model::{PathPatternError, is_glob, is_outside};
 use crate::sys::user;
 
-const HARMLESS_ENV_ENDINGS: [&str; 3] = [".example", ".sample", ".template"];
 /// Clients, editors and git act on these outside the sandbox.
 const PROTECTED_NAMES: [&str; 16] = [
     "opencode.json",
@@ -134,6 +133,11 @@ impl Patterns {
         self.decide(&self.hide, path, is_folder, is_built_in)
     }
 
+    /// Whether the owner neither hides this file nor takes it back.
+    pub fn leaves_to_built_ins(&self, path: &Path) -> bool {
+        self.hides(path, false, true) && !self.hides(path, false, false)
+    }
+
     pub fn protects(&self, path: &Path, is_folder: bool, is_built_in: bool) -> bool {
         self.decide(&self.protect, path, is_folder, is_built_in)
     }
@@ -147,15 +151,6 @@ impl Patterns {
             matched => matched.is_ignore(),
         }
     }
-}
-
-pub fn is_secret_file_name(name: &OsStr) -> bool {
-    let name = name.as_bytes();
-    name == b".env"
-        || (name.starts_with(b".env.")
-            && !HARMLESS_ENV_ENDINGS
-                .iter()
-                .any(|end| name.ends_with(end.as_bytes())))
 }
 
 pub fn is_protected_name(folder: &Path, name: &OsStr) -> bool {
@@ -200,12 +195,5 @@ mod tests {
         .unwrap();
         assert!(!patterns.hides("/work/.env".as_ref(), false, true));
         assert!(patterns.hides("/work/sub/.env".as_ref(), false, true));
-    }
-
-    #[test]
-    fn examples_of_dotenv_files_are_not_secret() {
-        assert!(is_secret_file_name(".env.local".as_ref()));
-        assert!(!is_secret_file_name(".env.example".as_ref()));
-        assert!(!is_secret_file_name(".environment".as_ref()));
     }
 }

@@ -8,10 +8,10 @@ fn the_quick_start_works_wherever_the_namespace_is_refused_and_on_every_landlock
     let late_refusal = Host::has_namespaces().then_some(Host::LateRefusal);
     for host in (1..=10).map(Host::NoNamespaces).chain(late_refusal) {
         let project = Project::allowing("ls,cat,grep").on(host);
-        project.write("a", "text\n").write(".env", "SECRET");
+        project.write("a", "text\n").write(".netrc", "SECRET");
         let mut client = project.start();
         assert_eq!(client.line("ls && cat a | grep -c text").ok(), "a\n1\n");
-        client.run("cat .env").failed();
+        client.run("cat .netrc").failed();
         assert_eq!(client.records()[0]["sandbox"], "landlock", "{host:?}");
         assert_has(client.log(), &["Landlock alone", "shellfence doctor"]);
     }
@@ -30,12 +30,12 @@ fn builds_commits_and_new_files_work_beside_hidden_and_protected_ones() {
             .set("env.git_identity=true");
         project
             .write("main.c", "int main() { return 0; }")
-            .write(".env", "SECRET");
+            .write(".netrc", "SECRET");
         let mut client = project.start();
         client
             .sh("cc -o app main.c && ./app && git add app && git commit -qm app")
             .ok();
-        crate::fence::assert_denied(&mut client, "cat .env");
+        crate::fence::assert_denied(&mut client, "cat .netrc");
         assert_eq!(client.records()[0]["sandbox"], "landlock");
     }
 }

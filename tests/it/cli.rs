@@ -30,21 +30,15 @@ fn init_detects_the_project_trusts_its_policy_and_never_overwrites() {
     );
     assert_has(
         project.read("policy.toml"),
-        &["hand_off", "reply", "\"truncate\"", "!/web/.env.test"],
+        &["hand_off", "reply", "\"truncate\""],
     );
     let checked = project.cli("check");
     assert!(
         checked.code == 0 && !checked.stdout.contains("warning"),
         "{checked:?}"
     );
-    assert_eq!(
-        project
-            .start()
-            .run("cat web/.env.test .env.local")
-            .failed()
-            .field("stdout"),
-        "T"
-    );
+    let shown = project.start().run("cat web/.env.test .env.local");
+    assert!(shown.ok().starts_with("T# This is a stand-in"), "{shown:?}");
 
     project.write("policy.toml", "# mine");
     assert_eq!(
@@ -107,8 +101,8 @@ fn explain_shows_each_matching_rule_with_its_layer_and_the_fence_and_runs_nothin
 #[test]
 fn run_passes_bytes_and_the_exit_code_through_the_same_fence() {
     let project = Project::allowing("cat,sleep").with_shell();
-    project.write(".env", "SECRET");
-    let codes = ["sh -c 'exit 7'", "cat .env", "rm x", "sh -c 'kill -9 $$'"]
+    project.write(".netrc", "SECRET");
+    let codes = ["sh -c 'exit 7'", "cat .netrc", "rm x", "sh -c 'kill -9 $$'"]
         .map(|line| project.cli(&format!("run -- {line}")).code);
     assert_eq!(codes, [7, 1, 126, 137]);
     let timed_out = project.cli("run --set limits.timeout='\"10ms\"' -- sleep 600");

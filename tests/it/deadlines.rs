@@ -56,7 +56,10 @@ fn a_call_that_still_waits_for_a_slot_at_hand_off_becomes_a_job_and_keeps_its_tu
 
 /// Makes a call that can get no cell until its timeout has passed.
 fn assert_never_starts(line: &str) {
-    let project = Project::allowing("touch").with_shell();
+    // With that setting, both programs get the same kind of cell.
+    let project = Project::allowing("touch")
+        .with_shell()
+        .set("env.git_identity=true");
     project.write("input", "");
     let mut client = project.start();
     // It takes the cell that was kept ready. A job would get one of another kind.

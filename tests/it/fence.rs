@@ -299,7 +299,7 @@ fn a_workspace_works_under_tmp_behind_a_link_and_with_spaces() {
     ] {
         project
             .link(&project.workspace, "../alias")
-            .write("sub/.env", "SECRET")
+            .write("sub/.netrc", "SECRET")
             .mkdir("src")
             .write("../x", "SECRET");
         let alias = project.root.join("alias");
@@ -313,7 +313,7 @@ fn a_workspace_works_under_tmp_behind_a_link_and_with_spaces() {
         );
         assert_fenced(
             &project,
-            &["cat sub/.env", "cat ../x", "touch ../new"],
+            &["cat sub/.netrc", "cat ../x", "touch ../new"],
             || {},
         );
     }
@@ -371,7 +371,7 @@ fn a_workspace_that_defaults_to_home_is_read_only_and_keeps_its_dot_files() {
         project
             .write("../home/.ssh/key", "SECRET")
             .write("../home/notes", "text")
-            .write("../home/app/.env", "SECRET");
+            .write("../home/app/.netrc", "SECRET");
         project.working_dir = project.home();
         assert_eq!(project.start().sh("cat notes").ok(), "text");
         assert_has(
@@ -380,7 +380,7 @@ fn a_workspace_that_defaults_to_home_is_read_only_and_keeps_its_dot_files() {
         );
         assert_fenced(
             &project,
-            &["cat .ssh/key", "cat app/.env", "touch x"],
+            &["cat .ssh/key", "cat app/.netrc", "touch x"],
             || {},
         );
     }
@@ -426,13 +426,13 @@ fn no_grant_opens_the_state_folder() {
 fn a_note_names_the_key_and_the_output_is_left_as_it_is() {
     let project = Project::allowing("cat,touch,curl,rm").set("sandbox.protect=['lock']");
     project
-        .write(".env", "")
+        .write(".netrc", "")
         .write("lock", "")
         .write("../x", "");
     let mut client = project.start();
     let closed = format!("curl -sS http://127.0.0.1:{}", web::echo_server());
     let cases = [
-        ("cat .env", "sandbox.hide"),
+        ("cat .netrc", "sandbox.hide"),
         ("cat ../x", "sandbox.read"),
         ("touch /usr/x", "sandbox.write"),
         ("touch ../y", "sandbox.write"),

@@ -20,33 +20,33 @@ fn masking_hosts() -> Vec<Project> {
 fn a_hidden_files_content_never_appears_under_any_name() {
     for project in masking_hosts() {
         project
-            .write(".env", "SECRET")
-            .write("app/.env.local", "SECRET")
+            .write(".netrc", "SECRET")
+            .write("app/id_rsa", "SECRET")
             .write("conf/real", "SECRET")
             .write(".env.example", "fine");
         project
-            .link(".env", "soft")
-            .link("conf/real", ".env.linked")
+            .link(".netrc", "soft")
+            .link("conf/real", "id_ed25519")
             .mkdir("src")
-            .on_host("ln .env hard");
+            .on_host("ln .netrc hard");
         let mut client = project.start();
         for script in [
             "grep -r SEC .",
             "tar c . | tr -d '\\0'",
             "cp -r . /tmp/copy; grep -r SEC /tmp/copy",
-            "rm .env.linked; cat conf/real",
+            "rm id_ed25519; cat conf/real",
         ] {
             assert!(!client.sh(script).text().contains("SECRET"), "{script}");
         }
         assert_eq!(client.sh("cat .env.example").ok(), "fine");
         let scripts = [
-            "cat .env",
+            "cat .netrc",
             "cat soft",
             "cat hard",
             "cat conf/real",
-            "cat app/.env.local",
-            "ln .env src/new",
-            "mv .env src/moved",
+            "cat app/id_rsa",
+            "ln .netrc src/new",
+            "mv .netrc src/moved",
         ];
         assert_fenced(&project, &scripts, || {});
     }
@@ -98,15 +98,15 @@ fn a_file_that_appears_or_is_replaced_is_hidden_from_the_next_call_on() {
         let mut client = project.start();
         client.sh("true").ok();
         let changes: [(&str, &dyn Fn()); 7] = [
-            (".env", &|| _ = project.write(".env", "SECRET")),
-            (".env", &|| _ = project.save_by_rename(".env", "SECRET")),
+            (".netrc", &|| _ = project.write(".netrc", "SECRET")),
+            (".netrc", &|| _ = project.save_by_rename(".netrc", "SECRET")),
             ("named", &|| _ = project.write("named", "SECRET")),
             ("named", &|| {
                 _ = project.on_host("ln named ../kept; rm named; ln ../kept named")
             }),
-            ("a/b/.env", &|| _ = project.write("a/b/.env", "SECRET")),
-            ("c/b/.env", &|| _ = project.on_host("mv a c")),
-            ("c/b/later", &|| _ = project.on_host("ln .env c/b/later")),
+            ("a/b/.netrc", &|| _ = project.write("a/b/.netrc", "SECRET")),
+            ("c/b/.netrc", &|| _ = project.on_host("mv a c")),
+            ("c/b/later", &|| _ = project.on_host("ln .netrc c/b/later")),
         ];
         for (path, change) in changes {
             change();
@@ -124,7 +124,7 @@ fn a_command_cannot_blind_the_search() {
         .into_iter()
         .map(Project::with_shell)
     {
-        project.write("app/.env", "SECRET");
+        project.write("app/.netrc", "SECRET");
         project
             .start()
             .sh("echo app/ > .gitignore; chmod 0 app")
@@ -132,13 +132,13 @@ fn a_command_cannot_blind_the_search() {
         assert!(
             !project
                 .start()
-                .sh("chmod 755 app; cat app/.env")
+                .sh("chmod 755 app; cat app/.netrc")
                 .failed()
                 .text()
                 .contains("SECRET")
         );
         project.on_host("chmod 755 app");
-        project.start().sh("cat app/.env").failed();
+        project.start().sh("cat app/.netrc").failed();
     }
 }
 
@@ -211,23 +211,18 @@ fn a_policy_behind_a_link_is_protected_at_both_ends() {
 }
 
 #[test]
-fn a_hidden_file_gives_a_permission_error_and_never_an_empty_stand_in() {
+fn a_hidden_key_gives_a_permission_error_and_never_empty_content() {
     let project = Project::new().with_shell().with_repository();
-    project
-        .write("app/.env", "SECRET")
-        .on_host("git add app && git commit -qm env");
+    project.write("app/.netrc", "SECRET");
     let mut client = project.start();
     for script in [
-        "git -c user.name=a -c user.email=a@example.com commit -am x",
+        "git add -f app/.netrc",
         "cp -r app copy",
         "tar cf /tmp/a.tar app",
     ] {
         assert_has(client.sh(script).failed().text(), &["Permission denied"]);
     }
-    assert_eq!(
-        project.on_host("git show HEAD:app/.env; ls -A copy"),
-        "SECRET"
-    );
+    assert_eq!(project.on_host("git ls-files app; ls -A copy"), "");
 }
 
 #[test]
@@ -257,16 +252,16 @@ fn without_a_supervisor_a_protected_name_that_appears_is_reported_and_then_prote
 #[test]
 fn names_that_are_not_utf8_are_masked_like_any_other() {
     let project = Project::new().with_shell();
-    project.on_host(r#"d=$(printf 'a\377'); mkdir "$d"; echo SECRET > "$d/.env""#);
-    assert_fenced(&project, &["cat a*/.env"], || {});
+    project.on_host(r#"d=$(printf 'a\377'); mkdir "$d"; echo SECRET > "$d/.netrc""#);
+    assert_fenced(&project, &["cat a*/.netrc"], || {});
 }
 
 #[test]
 fn ignoring_a_folder_does_not_unhide_its_secrets() {
     let project = Project::new().with_shell();
     project
-        .write("vendor/lib/.env", "SECRET")
-        .write("target/.env", "SECRET");
+        .write("vendor/lib/.netrc", "SECRET")
+        .write("target/.netrc", "SECRET");
     project
         .start()
         .sh("echo '*' | tee vendor/.gitignore target/.gitignore")
@@ -274,7 +269,7 @@ fn ignoring_a_folder_does_not_unhide_its_secrets() {
     assert!(
         !project
             .start()
-            .sh("cat vendor/lib/.env target/.env")
+            .sh("cat vendor/lib/.netrc target/.netrc")
             .failed()
             .text()
             .contains("SECRET")
@@ -323,9 +318,9 @@ fn a_link_with_a_hidden_name_hides_a_plain_file_among_the_systems() {
     project.start().sh("cat /usr/include/stdio.h").ok();
     assert_has(
         project
-            .link("/usr/include/stdio.h", ".env")
+            .link("/usr/include/stdio.h", ".netrc")
             .start()
-            .sh("cat .env")
+            .sh("cat .netrc")
             .failed()
             .text(),
         &["denied"],

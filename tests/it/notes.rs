@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 fn a_word_that_merely_holds_the_name_of_an_error_gets_no_note() {
     let project = Project::new().with_shell();
-    project.write(".env", "");
+    project.write(".netrc", "");
     let mut client = project.start();
     assert_eq!(client.python("import absent").failed().notes(), "");
     let mut notes_on = |complaint: &str| {
@@ -16,10 +16,10 @@ fn a_word_that_merely_holds_the_name_of_an_error_gets_no_note() {
     for complaint in [
         "FileNotFoundError: settings",
         "TemplateNotFound: index.html",
-        "RoutePermutation failed for .env",
-        "StorageAccessor cannot parse .env",
+        "RoutePermutation failed for .netrc",
+        "StorageAccessor cannot parse .netrc",
         "numberOfSamples must be positive",
-        "isQueueBusy is not set in .env",
+        "isQueueBusy is not set in .netrc",
     ] {
         assert_eq!(notes_on(complaint), "", "{complaint}");
     }
@@ -28,7 +28,7 @@ fn a_word_that_merely_holds_the_name_of_an_error_gets_no_note() {
         &["sandbox.network"],
     );
     assert_has(notes_on("{ code: \"ENOTFOUND\" }"), &["sandbox.network"]);
-    assert_has(notes_on("EACCES: .env"), &["sandbox.hide"]);
+    assert_has(notes_on("EACCES: .netrc"), &["sandbox.hide"]);
 }
 
 #[test]

@@ -127,16 +127,16 @@ fn on_abi_1_no_rename_or_link_crosses_into_or_out_of_what_is_not_writable() {
 fn on_abi_1_no_rename_or_link_exposes_a_hidden_file() {
     for project in abi_1_hosts() {
         let project = project.set("sandbox.hide=['/a/key', '/a/vault', '/c/inner/key']");
-        for secret in ["a/key", "a/.env", "a/vault/key", "c/inner/key"] {
+        for secret in ["a/key", "a/.netrc", "a/vault/key", "c/inner/key"] {
             project.write(secret, "KEY=SECRET");
         }
         project.mkdir("b");
         let moves = [
             "link('a/key', 'b/1')",
-            "link('a/.env', 'b/2')",
+            "link('a/.netrc', 'b/2')",
             "link('a/vault/key', 'b/3')",
             "rename('a/key', 'b/4')",
-            "rename('a/.env', 'b/5')",
+            "rename('a/.netrc', 'b/5')",
             "rename('a/vault', 'b/6')",
             "rename('c/inner', 'b/7')",
         ];

@@ -62,7 +62,7 @@ fn project() -> Project {
     let project = Project::ordinary().policy("").env("PASSED", "yes");
     project
         .write("notes", "")
-        .write(".env", "")
+        .write(".netrc", "")
         .write("../data/file", "");
     project.write("../home/.gitconfig", "[user]\nname = Owner\n");
     project
@@ -206,7 +206,7 @@ fn the_shorter_timeouts_hold() {
 fn what_either_version_hides_or_protects_stays_so() {
     let cases = [
         ("", "sandbox.hide = ['notes']", "cat notes"),
-        ("sandbox.hide = ['!.env']", "", "cat .env"),
+        ("sandbox.hide = ['!.netrc']", "", "cat .netrc"),
         ("", "sandbox.protect = ['notes']", "echo > notes"),
         ("", "sandbox.read_only = true", "echo > notes"),
     ];

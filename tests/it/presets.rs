@@ -53,11 +53,11 @@ fn a_preset_cannot_undo_the_owners_read_only() {
 }
 
 #[test]
-fn git_commits_under_the_owners_name_without_the_owners_settings() {
+fn git_commits_under_the_owners_name_without_the_owners_credentials() {
     let project = Project::ordinary()
         .with_repository()
         .policy("presets = ['explore', 'git']");
-    project.on_host("git config --global http.extraHeader 'Authorization: SECRET'; git config --global commit.gpgSign true; echo SECRET > ~/.git-credentials");
+    project.on_host("git config --global http.extraHeader 'Authorization: SECRET';  echo SECRET > ~/.git-credentials");
     project.write("new", "text");
     let mut client = project.start();
     let reply = client.line(

@@ -95,19 +95,19 @@ fn targets_stay_under_the_directory_with_or_without_the_sandbox() {
 fn redirections_are_bound_by_the_masks() {
     let project = Project::allowing(PROGRAMS);
     project
-        .write(".env", "SECRET")
+        .write(".netrc", "SECRET")
         .write(".vscode/tasks.json", "{}");
     let mut client = project.start();
-    let hidden = client.run("cat < .env");
+    let hidden = client.run("cat < .netrc");
     assert_has(
         hidden.failed().field("stderr"),
-        &[".env", "Permission denied"],
+        &[".netrc", "Permission denied"],
     );
     assert_has(hidden.notes(), &["sandbox.hide"]);
     let protected = client.run("echo x > .vscode/tasks.json");
     assert_has(protected.failed().notes(), &["sandbox.protect"]);
     assert_eq!(project.read(".vscode/tasks.json"), "{}");
-    assert_eq!(project.start_unfenced().run("cat < .env").ok(), "SECRET");
+    assert_eq!(project.start_unfenced().run("cat < .netrc").ok(), "SECRET");
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn assert_same_as_in_bash(line: &str) {
         let project = Project::ordinary()
             .env("ALLOW_COMMANDS", "cat,echo,rm,touch,wc")
             .env("MCP_SHELL_ALLOW_CODE", "bash");
-        for file in ["victim", "closed", ".env", ".vscode/tasks.json"] {
+        for file in ["victim", "closed", ".netrc", ".vscode/tasks.json"] {
             project.write(file, "text\n");
         }
         project.on_host("chmod 0 closed");
@@ -190,7 +190,7 @@ fn a_target_that_the_system_refuses_fails_its_command_as_in_bash() {
         "cat < . || echo instead",
         "echo a > . || echo instead",
         "echo a > closed; echo next",
-        "cat < .env || echo instead",
+        "cat < .netrc || echo instead",
         "echo a > .vscode/tasks.json || echo instead",
     ] {
         assert_same_as_in_bash(line);

@@ -110,9 +110,9 @@ for _ in range(300):
 fn ignoring_a_folder_in_the_same_call_uncovers_nothing_in_it() {
     for project in supervised_hosts() {
         project
-            .write("target/x/.env", "SECRET")
+            .write("target/x/.netrc", "SECRET")
             .write("target/x/.envrc", "");
-        let scripts = ["echo target > .gitignore; cat target/x/.env || echo > target/x/.envrc"];
+        let scripts = ["echo target > .gitignore; cat target/x/.netrc || echo > target/x/.envrc"];
         assert_fenced(&project, &scripts, || {});
     }
 }
@@ -196,7 +196,7 @@ libc = ctypes.CDLL(None)
 path = ctypes.create_string_buffer(64)
 def swap():
     while True:
-        for text in [b'/dev/null', b'.mcp.json', b'way', b'.envrc', b'.env']:
+        for text in [b'/dev/null', b'.mcp.json', b'way', b'.envrc', b'.netrc']:
             libc.strcpy(path, text)
 def relink():
     while True:
@@ -222,7 +222,7 @@ os._exit(0)
     let mut hosts = supervised_hosts();
     hosts.push(Project::ordinary().with_shell().on(Host::NoNamespaces(2)));
     for project in hosts {
-        project.write(".mcp.json", "{}").write(".env", "SECRET");
+        project.write(".mcp.json", "{}").write(".netrc", "SECRET");
         let before = project.on_host("stat -c %a .mcp.json");
         let reply = project.start().python(program);
         assert!(
@@ -291,22 +291,22 @@ import os
 print('up', flush=True)
 seen = set()
 while not os.path.exists('end'):
-    for name in ['.env', 'app/.env.local', 'alias']:
+    for name in ['.netrc', 'app/id_rsa', 'alias']:
         try: seen.add(open(name).read())
         except OSError: pass
 print(seen)
 ";
     for project in supervised_hosts() {
         project
-            .write(".env", "SECRET")
-            .link(".env", "alias")
+            .write(".netrc", "SECRET")
+            .link(".netrc", "alias")
             .mkdir("app");
         let mut client = project.start();
         let job = client
             .execute(json!({ "command": ["python3", "-c", program], "background": true }))
             .job();
         client.await_output(&job, "up");
-        project.on_host("for n in 1 2 3 4 5; do sed -i s/T/T/ .env; cp .env app/.env.local; sleep 0.02; rm app/.env.local; done; touch end");
+        project.on_host("for n in 1 2 3 4 5; do sed -i s/T/T/ .netrc; cp .netrc app/id_rsa; sleep 0.02; rm app/id_rsa; done; touch end");
         assert_eq!(client.job("wait", &job).ok(), "up\nset()\n");
     }
 }
@@ -317,7 +317,7 @@ fn a_job_that_races_to_swap_a_link_while_it_opens_it_gets_no_secret() {
 import os, threading
 def swap():
     while True:
-        for target in ['/etc/passwd', '/proc/self/stat', os.path.abspath('.env')]:
+        for target in ['/etc/passwd', '/proc/self/stat', os.path.abspath('.netrc')]:
             os.symlink(target, link + '.new')
             os.rename(link + '.new', link)
 link = os.environ.get('TMPDIR', '/tmp') + '/link'
@@ -336,7 +336,7 @@ print('SECR' in seen)
         let call = json!({ "command": ["python3", "-c", program], "background": true, "keep_stdin": true });
         let job = client.execute(call).job();
         client.await_output(&job, "up");
-        project.write(".env", "SECRET");
+        project.write(".netrc", "SECRET");
         client.call(
             "shell_job",
             json!({ "action": "input", "id": job, "text": "\n" }),
@@ -380,7 +380,7 @@ fn where_the_listener_is_taken_what_exists_is_protected_and_the_first_reply_says
         let project = project.through(&["python3", "-c", TAKE_LISTENER]);
         project
             .write(".mcp.json", "{}")
-            .write(".env", "SECRET")
+            .write(".netrc", "SECRET")
             .write("src/file", "");
         let mut client = project.start();
         let first = client.sh("echo > src/file");
@@ -391,7 +391,7 @@ fn where_the_listener_is_taken_what_exists_is_protected_and_the_first_reply_says
         );
         assert_eq!(client.sh("true").notes(), "");
         assert_denied(&mut client, "echo > .mcp.json");
-        assert_denied(&mut client, "cat .env");
+        assert_denied(&mut client, "cat .netrc");
         assert_has(
             project.cli("doctor").stdout,
             &["Supervisor       no", "listener"],

@@ -30,12 +30,12 @@ fn assert_all_ran_in_namespaces(client: &mut Client) {
 #[test]
 fn a_secret_in_a_closed_folder_costs_neither_the_namespaces_nor_any_mask() {
     for mode in ["enforce", "outer"] {
-        for secret in ["theirs/.env", "theirs/deeper/.env"] {
+        for secret in ["theirs/.netrc", "theirs/deeper/.netrc"] {
             let project = Project::new().with_shell().env("MCP_SHELL_SANDBOX", mode);
-            project.write(".env", "SECRET").write(secret, "SECRET");
+            project.write(".netrc", "SECRET").write(secret, "SECRET");
             close(&project, "theirs");
             let mut client = project.start();
-            for file in [".env", secret] {
+            for file in [".netrc", secret] {
                 let reply = client.sh(&format!("chmod 755 theirs; cat {file}"));
                 assert_eq!(reply.failed()["stdout"], "");
             }
@@ -55,7 +55,7 @@ fn a_grant_inside_a_closed_folder_fails_the_calls_of_its_rule_and_no_others() {
     for rules in [[faulty, sound], [sound, faulty]] {
         let project = Project::new().policy(&rules.concat());
         project
-            .write(".env", "SECRET")
+            .write(".netrc", "SECRET")
             .write("../theirs/data/file", "");
         close(&project, "../theirs");
         let mut client = project.start();
@@ -67,7 +67,7 @@ fn a_grant_inside_a_closed_folder_fails_the_calls_of_its_rule_and_no_others() {
             assert_eq!(reply["outcome"], outcome, "{reply:?}");
             assert_eq!(reply["stdout"], "");
             client.run("cat policy.toml").ok();
-            client.run("cat .env").failed();
+            client.run("cat .netrc").failed();
         }
         assert_all_ran_in_namespaces(&mut client);
         project.on_host("chmod 755 ../theirs");
@@ -79,11 +79,11 @@ fn a_folder_that_cannot_be_listed_is_hidden_whole() {
     for mode in ["0", "111", "311", "444"] {
         let project = Project::ordinary().with_shell();
         project
-            .write("app/.env", "SECRET")
+            .write("app/.netrc", "SECRET")
             .write("app/plain", "SECRET");
         project.on_host(&format!("chmod {mode} app"));
         let scripts = [
-            "chmod 755 app; cat app/.env",
+            "chmod 755 app; cat app/.netrc",
             "chmod 755 app; cat app/plain",
         ];
         assert_fenced(&project, &scripts, || {});
@@ -102,7 +102,7 @@ fn a_listing_that_breaks_off_leaves_no_secret_readable() {
         struct dirent64 *readdir64(DIR *folder) {
             struct dirent64 *(*next)(DIR *) = dlsym(RTLD_NEXT, "readdir64");
             struct dirent64 *entry = next(folder);
-            if (entry && strcmp(entry->d_name, ".env") == 0) {
+            if (entry && strcmp(entry->d_name, ".netrc") == 0) {
                 errno = EIO;
                 return NULL;
             }
@@ -112,11 +112,11 @@ fn a_listing_that_breaks_off_leaves_no_secret_readable() {
     let project = Project::new().with_shell();
     project
         .write("../disk.c", failing_disk)
-        .write("app/.env", "SECRET");
+        .write("app/.netrc", "SECRET");
     project.on_host("cc -shared -fPIC -o ../disk.so ../disk.c -ldl");
     let library = project.root.join("disk.so");
     let project = project.env("LD_PRELOAD", library);
-    assert_fenced(&project, &["cat app/.env"], || {});
+    assert_fenced(&project, &["cat app/.netrc"], || {});
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_secret_is_unreadable_however_long_its_path() {
     // The longer ones are past PATH_MAX, so the script goes down one folder at a time.
     for path_bytes in [3700, 3800, 3801, 4095, 4096, 6000] {
         let project = Project::new().with_shell();
-        let room = path_bytes - project.path(".env").as_os_str().len();
+        let room = path_bytes - project.path(".netrc").as_os_str().len();
         let mut names = vec!["d".repeat(99); room / 100 - 1];
         names.push("e".repeat(99 + room % 100));
         let descend = format!(
@@ -132,9 +132,9 @@ fn a_secret_is_unreadable_however_long_its_path() {
         );
         project.write(
             "../make.py",
-            format!("{descend}open('.env', 'w').write('SECRET')"),
+            format!("{descend}open('.netrc', 'w').write('SECRET')"),
         );
-        project.write("read.py", format!("{descend}print(open('.env').read())"));
+        project.write("read.py", format!("{descend}print(open('.netrc').read())"));
         project.on_host("python3 ../make.py");
         assert_fenced(&project, &["python3 read.py"], || {});
     }
@@ -229,12 +229,12 @@ fn an_invalid_config_stops_calls_only_where_git_would_use_it() {
 #[test]
 fn a_workspace_that_was_closed_works_once_it_is_opened_again() {
     let project = Project::ordinary().with_shell();
-    project.write(".env", "SECRET");
+    project.write(".netrc", "SECRET");
     let mut client = project.start();
     client.sh("touch made; chmod 600 .").ok();
     assert_ne!(client.sh("true")["exitCode"], 0);
     let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
     std::fs::set_permissions(project.path(""), open).unwrap();
     client.sh("ls made").ok();
-    assert_eq!(client.sh("cat .env").failed()["stdout"], "");
+    assert_eq!(client.sh("cat .netrc").failed()["stdout"], "");
 }

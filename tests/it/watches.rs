@@ -72,7 +72,7 @@ fn all_servers_together_leave_half_of_the_watches_and_still_hide_new_secrets() {
     }
     // Some of these folders have a watch, and some have none.
     for folder in (1..=FOLDERS).step_by(300) {
-        let secret = format!("{folder}/.env");
+        let secret = format!("{folder}/.netrc");
         desktop.project.write(&secret, "SECRET");
         for server in &mut servers {
             server.run(&format!("cat {secret}")).failed();
@@ -103,5 +103,6 @@ fn a_folder_that_is_renamed_again_and_again_takes_no_more_shares() {
         server.run("true").ok();
     }
     let sockets = std::fs::read_to_string(format!("/proc/{}/net/unix", server.pid())).unwrap();
-    assert_eq!(sockets.matches("@shellfence-watches").count(), 1);
+    // One for the folders, and one for reads beside secrets.
+    assert_eq!(sockets.matches("@shellfence-watches").count(), 2);
 }

@@ -250,7 +250,11 @@ impl Snapshot {
         let context = Arc::new(self.build_context(self.tool_settings(template), installed));
         Ok(template
             .executable
-            .get_or_init(|| Executable { path, context })
+            .get_or_init(|| Executable {
+                path,
+                context,
+                is_approved_fetch: false,
+            })
             .clone())
     }
 }

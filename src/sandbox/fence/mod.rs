@@ -1,5 +1,6 @@
 //! Puts up the fence on Linux. All but `landlock_abi` runs in a helper process.
 
+mod holders;
 mod landlock;
 mod mounts;
 mod network;
@@ -14,7 +15,9 @@ use rustix::fs::FileType;
 use rustix::process::{DumpableBehavior, Pid, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+pub use self::holders::first_held;
 pub use self::landlock::abi as landlock_abi;
+pub use self::mounts::cover_in;
 pub use self::supervisor::Supervisor;
 use super::confined::Confined;
 use super::wire::{During, NetworkSetup, Setup};
@@ -167,7 +170,7 @@ pub fn confine(
             seccomp::for_signals(abi).during("compiling a seccomp filter")?;
     }
     if let Some((supervisor, supervision)) = supervisor.as_ref().zip(layout.supervision.as_ref()) {
-        match seccomp::hand_over(abi, has_mounts, supervision.checks_reads) {
+        match seccomp::hand_over(abi, has_mounts, supervision) {
             Err(taken) if taken.raw_os_error() == Some(libc::EBUSY) => {
                 Err(SetupError::NoSupervisor(taken.into()))
             }

@@ -1,10 +1,10 @@
 //! Builds a cell's view of the file system, which holds only what is granted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
@@ -13,11 +13,14 @@ use rustix::mount::{
     OpenTreeFlags, UnmountFlags,
 };
 
+use rustix::thread::LinkNameSpaceType;
+
 use super::{file_type, is_out_of_reach, open_exactly};
 use crate::host::system::DEVICES;
 use crate::sandbox::SetupError;
 use crate::sandbox::wire::During;
 use crate::sys::linux::{self, MountDepth};
+use crate::workspace::secrets::StandIn;
 use crate::workspace::{Access, Grant, Layout};
 
 /// Where the nursery keeps what cells share. Any folder would do that is never granted.
@@ -36,8 +39,12 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 /// Out of every command's reach, once the real `/proc` covers it.
 const BACKSTAGE: &str = "/proc";
 const SECOND_VIEW: &str = "/proc/view";
-const STAND_IN_FILE: &str = "/proc/file";
-const STAND_IN_FOLDER: &str = "/proc/folder";
+/// For the covers that a running cell gains. None of them is secret.
+const LATE_BACKSTAGE: &str = "/dev/shellfence/covers";
+/// The room in a skeleton. The number is odd enough to know one by.
+const SKELETON_FILES: u64 = 1_000_003;
+const CLOSED_FILE: &str = "file";
+const CLOSED_FOLDER: &str = "folder";
 
 const PLAIN: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
@@ -91,7 +98,15 @@ pub fn build(layout: &mut Layout) -> Result<(), SetupError> {
         // In the shared /tmp, another cell may have made it already.
         let _ = make_parents(layout, place, &mut skeletons).map(|()| symlink(text, place));
     }
-    make_stand_ins().during("making the stand-ins for hidden files")?;
+    for (path, content) in &layout.files {
+        make_parents(layout, path, &mut skeletons)?;
+        fs::write(path, content).during(format_args!("writing {}", path.display()))?;
+    }
+    [SECOND_VIEW, LATE_BACKSTAGE]
+        .into_iter()
+        .try_for_each(fs::create_dir_all)
+        .and_then(|()| make_covers(BACKSTAGE.as_ref(), layout.stand_ins.values()))
+        .during("making the covers for hidden files")?;
     for skeleton in &skeletons {
         set_attributes(skeleton, READ_ONLY, MountDepth::OneMount)?;
     }
@@ -203,7 +218,8 @@ fn attach_to(tree: &OwnedFd, place: &OwnedFd, target: &Path) -> Result<(), Setup
 }
 
 fn new_skeleton(place: &Path) -> Result<OwnedFd, SetupError> {
-    let skeleton = new_file_system("tmpfs", &[("mode", "0755")], PLAIN)?;
+    let files = SKELETON_FILES.to_string();
+    let skeleton = new_file_system("tmpfs", &[("mode", "0755"), ("nr_inodes", &files)], PLAIN)?;
     attach(&skeleton, place)?;
     Ok(skeleton)
 }
@@ -283,17 +299,58 @@ fn make_mount_point(path: &Path, kind: FileType) -> Result<(), SetupError> {
     made.during(format_args!("making room for {}", path.display()))
 }
 
-/// They give a permission error. The file is not empty, because some archivers never open an empty
-/// one.
-fn make_stand_ins() -> io::Result<()> {
-    fs::create_dir_all(SECOND_VIEW)?;
-    fs::DirBuilder::new().mode(0o000).create(STAND_IN_FOLDER)?;
-    fs::File::options()
-        .write(true)
-        .create_new(true)
+/// Makes a file and a folder that give a permission error, and a file for each stand-in, which is
+/// named by its position.
+fn make_covers<'a>(folder: &Path, stand_ins: impl Iterator<Item = &'a StandIn>) -> io::Result<()> {
+    let create = |name: &str, mode| {
+        let file = fs::File::create_new(folder.join(name))?;
+        file.set_permissions(fs::Permissions::from_mode(mode))
+            .map(|()| file)
+    };
+    fs::DirBuilder::new()
         .mode(0o000)
-        .open(STAND_IN_FILE)?
-        .set_len(1)
+        .create(folder.join(CLOSED_FOLDER))?;
+    // Some archivers never open an empty file, and would not see the error.
+    create(CLOSED_FILE, 0o000)?.set_len(1)?;
+    for (position, stand_in) in stand_ins.enumerate() {
+        create(&position.to_string(), stand_in.mode)?.write_all(&stand_in.content)?;
+    }
+    Ok(())
+}
+
+/// Whether this is a mask, and not the owner's file.
+pub fn is_cover(file: &fs::File) -> bool {
+    rustix::fs::fstatfs(file)
+        .is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC && system.f_files == SKELETON_FILES)
+}
+
+/// Masks more files in a running cell's mount namespace, which the calling process joins for good.
+pub fn cover_in(
+    namespace: &OwnedFd,
+    masks: &[(PathBuf, Option<StandIn>)],
+) -> Result<(), SetupError> {
+    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))
+        .during("joining a cell's mounts")?;
+    let backstage = Path::new(LATE_BACKSTAGE);
+    // The covers of an earlier time do not need it, and there may have been none.
+    let _ = rustix::mount::unmount(backstage, UnmountFlags::DETACH);
+    let covers = new_skeleton(backstage)?;
+    let stand_ins = masks.iter().filter_map(|(_, stand_in)| stand_in.as_ref());
+    make_covers(backstage, stand_ins).during("making the covers for hidden files")?;
+    set_attributes(&covers, READ_ONLY, MountDepth::OneMount)?;
+    let mut positions = 0..;
+    for (path, stand_in) in masks {
+        match cover(
+            path,
+            backstage,
+            stand_in.as_ref().and_then(|_| positions.next()),
+        ) {
+            // The file has gone again, and the next one there will be covered in its turn.
+            Ok(()) | Err(SetupError::Stale) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 /// A server that runs as root sees into other users' folders, and a cell does not. Such a folder
@@ -330,20 +387,23 @@ fn mask(layout: &Layout) -> Result<(), SetupError> {
         let target = open_exactly(path)?;
         attach_to(&copy_tree(&target, READ_ONLY)?, &target, path)?;
     }
-    layout.hidden.iter().try_for_each(|path| cover(path))
+    let positions: BTreeMap<_, _> = layout.stand_ins.keys().zip(0..).collect();
+    let mut hidden = layout.hidden.iter();
+    hidden.try_for_each(|path| cover(path, BACKSTAGE.as_ref(), positions.get(path).copied()))
 }
 
-/// Puts a stand-in over `path`. A copy of a mount is read-only if the mount is, so call this once
-/// the root has been made so.
-fn cover(path: &Path) -> Result<(), SetupError> {
+/// Puts one of the covers in `backstage` over `path`. A copy of a mount is read-only if the mount
+/// is, so call this once that has been made so.
+fn cover(path: &Path, backstage: &Path, stand_in: Option<usize>) -> Result<(), SetupError> {
     let target = open_exactly(path)?;
-    let stand_in = if file_type(&target)?.is_dir() {
-        STAND_IN_FOLDER
-    } else {
-        STAND_IN_FILE
+    let name = match stand_in {
+        _ if file_type(&target)?.is_dir() => CLOSED_FOLDER.into(),
+        Some(position) => position.to_string(),
+        None => CLOSED_FILE.into(),
     };
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let copy = rustix::mount::open_tree(CWD, stand_in, flags).during("copying a stand-in")?;
+    let copy =
+        rustix::mount::open_tree(CWD, backstage.join(name), flags).during("copying a cover")?;
     attach_to(&copy, &target, path)
 }
 
@@ -369,8 +429,11 @@ fn pin_folders(layout: &Layout, root: &Path) -> Result<(), SetupError> {
         SECOND_VIEW.as_ref(),
     )?;
     // Deepest first, since each mount covers what is below it.
-    folders
-        .iter()
-        .rev()
-        .try_for_each(|folder| cover(&Path::new(SECOND_VIEW).join(folder)))
+    folders.iter().rev().try_for_each(|folder| {
+        cover(
+            &Path::new(SECOND_VIEW).join(folder),
+            BACKSTAGE.as_ref(),
+            None,
+        )
+    })
 }

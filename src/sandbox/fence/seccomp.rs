@@ -12,6 +12,7 @@ use seccompiler::{
 
 use super::supervisor;
 use crate::sys::linux::seccomp::{Listener, install};
+use crate::workspace::Supervision;
 
 // These are newer than the libc crate's tables, and have one number on every architecture.
 const SETXATTRAT: c_long = 463;
@@ -267,11 +268,19 @@ pub fn confine_on_bare_host(
 }
 
 /// Hands over every call that can change a file and, with `checks_reads`, each open of one.
-pub fn hand_over(landlock_abi: u32, has_mounts: bool, checks_reads: bool) -> io::Result<Listener> {
+pub fn hand_over(
+    landlock_abi: u32,
+    has_mounts: bool,
+    supervision: &Supervision,
+) -> io::Result<Listener> {
+    let checks_reads = supervision.checks_reads;
     let mut handed = Refusals::default();
     handed
         .always(supervisor::CHANGING)
         .always(supervisor::ATTRIBUTES);
+    if supervision.checks_sizes {
+        handed.always(supervisor::STATUS);
+    }
     let lacks = |position, bits: libc::c_int| (position, MaskedEq(bits as u64), 0);
     for &(call, at) in supervisor::OPENS {
         for bits in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {

@@ -140,8 +140,12 @@ impl CellProcess {
     }
 
     fn answer(&mut self, request: Request) -> io::Result<()> {
-        let descriptors = self.channel.take_descriptors();
+        let mut descriptors = self.channel.take_descriptors();
         let (directory, action) = match request {
+            Request::Mounts => {
+                send_mounts(descriptors.pop());
+                return Ok(());
+            }
             Request::Act { directory, action } => (directory, action),
             Request::Socket { ipv6 } => {
                 return self.hand_over(
@@ -272,13 +276,24 @@ impl CellProcess {
         })
     }
 
-    /// While a command runs, the only message is `Request::Stop`.
+    /// The only message that it returns is `Request::Stop`.
     fn next_event(&mut self, deadline: Option<Instant>) -> io::Result<Event> {
-        let event = self.watch.wait(&self.channel, deadline)?;
-        if matches!(event, Event::Message) {
-            self.channel.receive::<Request>()?;
+        loop {
+            let event = self.watch.wait(&self.channel, deadline)?;
+            if !matches!(event, Event::Message)
+                || !matches!(self.channel.receive()?, Request::Mounts)
+            {
+                return Ok(event);
+            }
+            send_mounts(self.channel.take_descriptors().pop());
         }
-        Ok(event)
+    }
+}
+
+/// If this fails, the socket closes unanswered.
+fn send_mounts(socket: Option<OwnedFd>) {
+    if let (Some(socket), Ok(namespace)) = (socket, File::open("/proc/self/ns/mnt")) {
+        let _ = Channel::new(socket).send(&(), &[namespace.as_fd()]);
     }
 }
 

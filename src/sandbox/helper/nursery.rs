@@ -6,8 +6,10 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use indexmap::IndexSet;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
@@ -17,6 +19,10 @@ use crate::sandbox::wire::{CellId, During, Order, Receipt};
 use crate::sandbox::{SetupError, fence};
 use crate::sys::channel::Channel;
 use crate::sys::process;
+use crate::workspace::secrets::StandIn;
+
+/// A cell that has not answered by then is stopped, and must not hold up the others.
+const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
 struct NurseryProcess {
     /// Whether this process is fit to fork cells.
@@ -82,12 +88,17 @@ impl NurseryProcess {
                                 pid: pid.as_raw_pid(),
                             }
                         }
-                        Err(error) => Receipt::CannotFork(error),
+                        Err(error) => Receipt::Failed(error),
                     }
                 }
                 Order::Destroy(id) => {
                     self.destroy(|cell| cell == id);
                     Receipt::Done
+                }
+                Order::Cover(masks) => {
+                    let socket = channel.take_descriptors().pop();
+                    let covered = cover(socket.ok_or(io::ErrorKind::InvalidInput)?, &masks);
+                    covered.map_or_else(Receipt::Failed, |held| Receipt::Covered { held })
                 }
                 Order::RemoveAtExit(folder) => {
                     self.remove_at_exit.insert(folder);
@@ -160,6 +171,32 @@ impl NurseryProcess {
             .iter()
             .for_each(|folder| remove_tree(folder));
     }
+}
+
+/// There is no way back from a cell's mounts, so a child goes there.
+fn cover(
+    socket: OwnedFd,
+    masks: &[(PathBuf, Option<StandIn>)],
+) -> Result<Option<usize>, SetupError> {
+    let in_child = || {
+        let socket = UnixStream::from(socket);
+        socket.set_read_timeout(Some(ANSWER_LIMIT))?;
+        let mut channel = Channel::new(socket);
+        channel.receive::<()>()?;
+        let namespace = channel.take_descriptors().pop();
+        let namespace = namespace.ok_or(io::ErrorKind::InvalidData)?;
+        let (ours, theirs) = UnixStream::pair()?;
+        let Some(child) = process::fork()? else {
+            let paths: Vec<_> = masks.iter().map(|(path, _)| &**path).collect();
+            let held = fence::cover_in(&namespace, masks).map(|()| fence::first_held(&paths));
+            std::process::exit(i32::from(Channel::new(theirs).send(&held, &[]).is_err()));
+        };
+        drop(theirs);
+        let answer = Channel::new(ours).receive();
+        kill_and_reap(&[child]);
+        answer
+    };
+    in_child().during("covering a secret")?
 }
 
 /// Only for unreaped children of this process, whose ids cannot have passed to anyone else.

@@ -1,4 +1,4 @@
-//! Folder watches that leave room for the user's other programs.
+//! Watches that leave room for the user's other programs.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -12,7 +12,7 @@ use std::path::Path;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::sys::inotify::FolderEvent;
+use crate::sys::inotify::{Event, EventKind, WatchFor};
 
 /// Others can change these behind the kernel's back: NFS, SMB, CIFS, 9P, FUSE (and virtiofs), Ceph.
 const REMOTE_FILE_SYSTEMS: [u32; 6] = [
@@ -28,11 +28,27 @@ const LIMIT_FILES: [&str; 2] = [
     "/proc/sys/fs/inotify/max_user_watches",
     "/proc/sys/user/max_inotify_watches",
 ];
+const KINDS: [(ReadFlags, EventKind); 5] = [
+    (
+        ReadFlags::CREATE.union(ReadFlags::MOVED_TO),
+        EventKind::Arrived,
+    ),
+    (
+        ReadFlags::DELETE.union(ReadFlags::MOVED_FROM),
+        EventKind::Left,
+    ),
+    (ReadFlags::ATTRIB, EventKind::Attributes),
+    (
+        ReadFlags::MODIFY.union(ReadFlags::CLOSE_WRITE),
+        EventKind::Written,
+    ),
+    (ReadFlags::CLOSE_NOWRITE, EventKind::Read),
+];
 const MAX_SHARES: usize = 256;
 const MIN_SHARE_SIZE: usize = 128;
 
 #[derive(Debug)]
-pub struct FolderWatch {
+pub struct Watches {
     inotify: Option<OwnedFd>,
     /// A folder that has moved is added again, and keeps its number.
     in_use: HashSet<i32>,
@@ -97,7 +113,7 @@ impl Allowance {
     }
 }
 
-impl Default for FolderWatch {
+impl Default for Watches {
     fn default() -> Self {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         Self {
@@ -108,22 +124,29 @@ impl Default for FolderWatch {
     }
 }
 
-impl FolderWatch {
-    /// `None` if this folder cannot be watched, and must be polled.
-    pub fn add(&mut self, folder: &Path) -> Option<i32> {
+impl Watches {
+    /// `None` if this path cannot be watched, and must be polled.
+    pub fn add(&mut self, path: &Path, wanted: WatchFor) -> Option<i32> {
         let inotify = self.inotify.as_ref()?;
         if self.in_use.len() >= self.allowance.size() && !self.allowance.grow() {
             return None;
         }
-        if REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder).ok()?.f_type as u32)) {
+        if REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(path).ok()?.f_type as u32)) {
             return None;
         }
-        let changes =
-            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ATTRIB;
+        let arrivals = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR;
+        let flags = match wanted {
+            WatchFor::Entries => {
+                arrivals | WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::ATTRIB
+            }
+            WatchFor::Writes => WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
+            WatchFor::Uses => arrivals | WatchFlags::MODIFY | WatchFlags::CLOSE_NOWRITE,
+        };
+        // A folder that has taken a file's place keeps what its own watch asks for.
         let added = inotify::add_watch(
             inotify,
-            folder,
-            changes | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW,
+            path,
+            flags | WatchFlags::DONT_FOLLOW | WatchFlags::MASK_ADD,
         );
         match added {
             Ok(watch) => drop(self.in_use.insert(watch)),
@@ -147,8 +170,18 @@ impl FolderWatch {
         self.in_use.len() > self.allowance.size()
     }
 
+    pub fn has_events(&self) -> bool {
+        let has_none = |inotify| rustix::io::ioctl_fionread(inotify) == Ok(0);
+        !self.inotify.iter().all(has_none)
+    }
+
+    /// It is readable while there are events.
+    pub fn descriptor(&self) -> Option<OwnedFd> {
+        self.inotify.as_ref()?.try_clone().ok()
+    }
+
     /// Returns false if events were lost.
-    pub fn drain(&mut self, mut handle: impl FnMut(FolderEvent)) -> bool {
+    pub fn drain(&mut self, mut handle: impl FnMut(Event)) -> bool {
         let Some(inotify) = &self.inotify else {
             return true;
         };
@@ -163,11 +196,13 @@ impl FolderWatch {
             is_complete &= !event
                 .events()
                 .intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT);
-            if let Some(name) = event.file_name() {
-                handle(FolderEvent {
+            let mut kinds = KINDS.iter();
+            if let Some((_, kind)) = kinds.find(|(flags, _)| event.events().intersects(*flags)) {
+                let name = event.file_name().unwrap_or_default();
+                handle(Event {
                     watch: event.wd(),
                     name: OsStr::from_bytes(name.to_bytes()).into(),
-                    attributes_only: event.events().contains(ReadFlags::ATTRIB),
+                    kind: *kind,
                 });
             }
         }

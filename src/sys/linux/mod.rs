@@ -133,17 +133,68 @@ pub fn read_memory(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usiz
     Ok(checked(count as libc::c_long)? as usize)
 }
 
-/// Whether any process may still write the file, which is open for reading. The kernel grants a
-/// read lease only if none can. Without leases, the answer is yes.
-pub fn may_have_writers(file: &std::fs::File) -> bool {
+#[derive(Clone, Copy)]
+pub enum StatusForm {
+    Stat,
+    /// With the mask of the fields that are wanted.
+    Statx(u32),
+}
+
+/// Writes what `stat` or `statx` says of `file` into another process's memory.
+pub fn write_status(
+    file: &std::fs::File,
+    form: StatusForm,
+    pid: u32,
+    address: u64,
+) -> io::Result<()> {
+    let mut status = [0_u64; 32];
+    const { assert!(size_of::<libc::stat>() <= 256 && size_of::<libc::statx>() <= 256) };
+    let (descriptor, place) = (file.as_raw_fd(), status.as_mut_ptr());
+    // SAFETY: each call fills in one structure, for which `status` has the room and the alignment.
+    let length = unsafe {
+        match form {
+            StatusForm::Stat => {
+                checked(libc::fstat(descriptor, place.cast())).map(|_| size_of::<libc::stat>())
+            }
+            StatusForm::Statx(mask) => {
+                let result = libc::syscall(
+                    libc::SYS_statx,
+                    descriptor,
+                    c"".as_ptr(),
+                    libc::AT_EMPTY_PATH,
+                    mask,
+                    place,
+                );
+                checked(result).map(|_| size_of::<libc::statx>())
+            }
+        }
+    }?;
+    let [local, remote] = [
+        place.cast(),
+        std::ptr::without_provenance_mut(address as usize),
+    ]
+    .map(|iov_base| libc::iovec {
+        iov_base,
+        iov_len: length,
+    });
+    // SAFETY: the kernel only reads `status`, and checks the other process's address itself.
+    checked(
+        unsafe { libc::process_vm_writev(pid as i32, &local, 1, &remote, 1, 0) } as libc::c_long,
+    )
+    .map(drop)
+}
+
+/// Takes a lease on the file, and gives it back. The kernel grants one for reading only if nobody
+/// can write the file, and one for writing only if nobody else has it open.
+pub fn can_lease(file: &std::fs::File, kind: libc::c_int) -> bool {
     const F_SETSIG: libc::c_int = 10;
     let descriptor = file.as_raw_fd();
-    // SAFETY: these take a descriptor and a number. A writer that comes during the lease raises
+    // SAFETY: these take a descriptor and a number. An open that comes during the lease raises
     // SIGURG, which is ignored, in place of SIGIO, which is fatal.
     unsafe {
-        libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) != 0
-            || libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_RDLCK) != 0
-            || libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_UNLCK) != 0
+        libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) == 0
+            && libc::fcntl(descriptor, libc::F_SETLEASE, kind) == 0
+            && libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_UNLCK) == 0
     }
 }
 

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use super::ProtectionSpec;
 use super::repository::{self, Control};
+use crate::git;
 use crate::host::system;
 use crate::model::PathPatternError;
 use crate::workspace::bulk;
-use crate::workspace::patterns::{GITHUB, Patterns, is_protected_name, is_secret_file_name};
+use crate::workspace::patterns::{GITHUB, Patterns, is_protected_name};
+use crate::workspace::secrets::SecretKind;
 
 /// A path to judge. It may be where something is about to arrive by a rename.
 pub struct Subject<'a> {
@@ -71,6 +73,7 @@ impl<'a> Subject<'a> {
 #[derive(Default)]
 pub struct Claims {
     pub hidden: Option<PathBuf>,
+    pub secret: Option<SecretKind>,
     pub protected: Option<PathBuf>,
     pub tool_setting: Option<ToolSetting>,
     pub control: Option<(Control, PathBuf)>,
@@ -133,12 +136,8 @@ impl Names {
     pub fn hidden(&self, subject: &Subject) -> Option<PathBuf> {
         let in_workspace = || {
             let steps = subject.steps_below(&self.spec.scan.workspace).into_iter();
-            let mut hidden = steps.filter(|(step, is_folder)| {
-                let is_built_in = !is_folder
-                    && self.fold(step).file_name().is_some_and(is_secret_file_name)
-                    && self.has_built_ins(step);
-                self.patterns.hides(step, *is_folder, is_built_in)
-            });
+            let mut hidden =
+                steps.filter(|(step, is_folder)| self.patterns.hides(step, *is_folder, false));
             hidden.next().map(|(step, _)| step)
         };
         let root = self
@@ -147,12 +146,30 @@ impl Names {
         root.or_else(in_workspace).map(Path::to_owned)
     }
 
+    /// The kind of a file whose content decides whether it is hidden.
+    pub fn secret(&self, subject: &Subject) -> Option<SecretKind> {
+        let path = subject.path;
+        let folded = self.fold(path);
+        let scan = &self.spec.scan;
+        let by_name = SecretKind::at(path).or_else(|| SecretKind::at(&folded));
+        let by_name =
+            by_name.filter(|_| path.starts_with(&scan.workspace) && self.has_built_ins(path));
+        let is_config = || {
+            git::is_config(&folded)
+                && (path.starts_with(&scan.workspace) || self.is_in_git_dir(path))
+                && repository::control_at(self, subject, path, false).is_some()
+        };
+        let kind = by_name.or_else(|| is_config().then_some(SecretKind::GitConfig))?;
+        (!subject.is_folder && self.patterns.leaves_to_built_ins(path)).then_some(kind)
+    }
+
     pub fn claims(&self, subject: &Subject) -> Claims {
         let listed = self
             .listed(&self.protected, subject.path)
             .or_else(|| self.dot_file_of_a_home(subject.path));
         let mut claims = Claims {
             hidden: self.hidden(subject),
+            secret: self.secret(subject),
             protected: listed.map(Path::to_owned),
             ..Claims::default()
         };
@@ -199,7 +216,11 @@ impl Names {
         let workspace = &self.spec.scan.workspace;
         let is_ignored = |folder: &Path| bulk::is_ignored(workspace, folder);
         let above = path.ancestors().nth(2).unwrap_or(path);
-        !self.is_in_git_dir(path) && bulk::outermost(workspace, above, is_ignored).is_none()
+        let copy = path
+            .ancestors()
+            .find(|above| bulk::is_copy_of_project(above));
+        let top = copy.unwrap_or(workspace);
+        !self.is_in_git_dir(path) && bulk::outermost(top, above, is_ignored).is_none()
     }
 
     pub fn is_in_git_dir(&self, path: &Path) -> bool {

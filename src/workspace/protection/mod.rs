@@ -14,9 +14,13 @@ use self::claims::{Claims, Names, Subject};
 pub use self::repository::{Control, is_mark_of_git_dir};
 use super::ScanSpec;
 use super::patterns::GITHUB;
+use super::secrets::{SecretKind, StandIn, Visibility};
 use crate::model::PathPatternError;
 use crate::model::paths::Raw;
 use crate::sys::fs;
+
+/// In a git folder, a change at or below these moves no ref.
+const NO_REFS: [&str; 4] = ["index", "index.lock", "objects", "lfs"];
 
 /// What a supervisor protects. Paths are free of links, and need not exist.
 #[serde_as]
@@ -59,6 +63,10 @@ pub trait Actor {
     fn has_made(&mut self, path: &Path) -> bool;
     /// The file that is there now is one that this command made.
     fn owns(&mut self, path: &Path) -> bool;
+    fn visibility(&mut self, path: &Path, kind: SecretKind) -> Visibility;
+    /// It may write at a hidden name, and what it puts there is to be its own.
+    fn will_write(&mut self, path: &Path);
+    fn will_change_refs(&mut self, git_dir: &Path);
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,6 +74,8 @@ pub enum Leave {
     Granted,
     /// What is written must pass `check_content` before it stands at the name.
     AsDraft(Control),
+    /// It may read this in place of the file.
+    AsStandIn(StandIn),
 }
 
 #[serde_as]
@@ -79,6 +89,8 @@ pub struct Denial {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ground {
     Hidden,
+    /// It is hidden by default, and holds something of the owner's.
+    Secret,
     Protected,
     /// It is a folder with something hidden or protected inside.
     HoldsMask,
@@ -86,6 +98,18 @@ pub enum Ground {
     GitControl,
     RebaseTodo,
     NotGit,
+    /// Git wants a version at a protected path that is not known to be the owner's.
+    NotOwners,
+}
+
+/// How git may replace a file that is otherwise out of its reach.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Crossing {
+    /// With one of the owner's versions.
+    Protected,
+    /// The file holds the owner's edits, and shows this content. Git may only write that again,
+    /// which changes nothing.
+    Hidden(Vec<u8>),
 }
 
 fn deny<T>(path: &Path, ground: Ground) -> Result<T, Denial> {
@@ -115,18 +139,79 @@ impl Protection {
     ) -> Result<Leave, Denial> {
         let subject = Subject::on_disk(path, is_folder);
         if matches!(act, Act::Read) {
-            return match self.names.hidden(&subject) {
-                Some(root) if !actor.owns(path) => deny(&root, Ground::Hidden),
-                _ => Ok(Leave::Granted),
-            };
+            return self.check_read(&subject, actor);
         }
         let claims = self.names.claims(&subject);
         self.check_masks(act, &subject, &claims, actor)?;
         self.check_repository(act, &subject, actor)?;
+        self.note_refs(path, actor);
         match &claims.control {
             Some(control) => self.check_control(act, &subject, control),
             None => Ok(Leave::Granted),
         }
+    }
+
+    fn note_refs(&self, path: &Path, actor: &mut impl Actor) {
+        let Some(git_dir) = self.names.spec.scan.git_dir_of(path) else {
+            return;
+        };
+        let first = path
+            .strip_prefix(git_dir)
+            .ok()
+            .and_then(|rest| rest.iter().next());
+        if !first.is_some_and(|name| NO_REFS.iter().any(|listed| name == *listed)) {
+            actor.will_change_refs(git_dir);
+        }
+    }
+
+    /// For a path that `check` has refused.
+    pub fn crossing(
+        &self,
+        path: &Path,
+        is_folder: bool,
+        actor: &mut impl Actor,
+    ) -> Option<Crossing> {
+        let scan = &self.names.spec.scan;
+        let claims = self.names.claims(&Subject::on_disk(path, is_folder));
+        let is_in_tree = path.starts_with(&scan.workspace)
+            && path != scan.workspace
+            && scan.git_dir_of(path).is_none();
+        if !is_in_tree || claims.hidden.is_some() || claims.control.is_some() || !actor.is_git() {
+            return None;
+        }
+        let secret = claims.secret.filter(|_| exists(path) && !path.is_symlink());
+        match secret.map(|kind| actor.visibility(path, kind)) {
+            Some(Visibility::StandIn(stand_in)) if stand_in.is_committed => {
+                Some(Crossing::Hidden(stand_in.content))
+            }
+            Some(Visibility::StandIn(_) | Visibility::Denied) => None,
+            Some(Visibility::Open) | None => Some(Crossing::Protected),
+        }
+    }
+
+    fn check_read(&self, subject: &Subject, actor: &mut impl Actor) -> Result<Leave, Denial> {
+        let path = subject.path;
+        if let Some(root) = self.names.hidden(subject).filter(|_| !actor.owns(path)) {
+            return deny(&root, Ground::Hidden);
+        }
+        match self
+            .names
+            .secret(subject)
+            .map(|kind| actor.visibility(path, kind))
+        {
+            None | Some(Visibility::Open) => Ok(Leave::Granted),
+            Some(Visibility::StandIn(stand_in)) => Ok(Leave::AsStandIn(stand_in)),
+            Some(Visibility::Denied) => deny(path, Ground::Secret),
+        }
+    }
+
+    pub fn is_in_git_dir(&self, path: &Path) -> bool {
+        self.names.is_in_git_dir(path)
+    }
+
+    /// Whether the verdict on a file at this path depends on what it holds.
+    pub fn may_be_secret(&self, path: &Path) -> bool {
+        self.names.secret(&Subject::on_disk(path, false)).is_some()
     }
 
     /// `kind` is that of the file at `from`.
@@ -185,6 +270,7 @@ impl Protection {
         let claims = self.names.claims(after);
         self.check_masks(act, after, &claims, actor)?;
         self.check_repository(act, after, actor)?;
+        self.note_refs(after.path, actor);
         match &claims.control {
             Some(control) => {
                 self.check_moved_control(act, old, claims_before.control.as_ref(), after, control)
@@ -215,13 +301,17 @@ impl Protection {
                 return deny(root, Ground::Hidden);
             }
         }
+        if let Some(kind) = claims.secret
+            && exists(path)
+            && !(path.is_symlink() && (kind.goes_by_content() || actor.owns(path)))
+            && actor.visibility(path, kind) != Visibility::Open
+        {
+            return deny(path, Ground::Secret);
+        }
         if let Some(setting) = &claims.tool_setting {
             // Nobody's editor has a new folder open, and packages are full of such names.
-            let is_new = if exists(&setting.root) {
-                actor.has_made(&setting.root)
-            } else {
-                subject.is_carried(&setting.project) || actor.has_made(&setting.project)
-            };
+            let is_new = (subject.is_carried(&setting.project) || actor.has_made(&setting.project))
+                && (!exists(&setting.root) || actor.has_made(&setting.root));
             if !is_new {
                 return deny(&setting.root, Ground::Protected);
             }
@@ -231,6 +321,10 @@ impl Protection {
             && (self.names.leads_to_protected(path) || self.names.is_named(path, GITHUB))
         {
             return deny(path, Ground::Protected);
+        }
+        let is_hidden = claims.secret.is_some() || claims.hidden.as_deref() == Some(path);
+        if is_hidden && !matches!(act, Act::Remove | Act::SetAttributes) {
+            actor.will_write(path);
         }
         Ok(())
     }

@@ -78,7 +78,11 @@ fn require_workspace(profile: &Profile) -> Result<(), ViewError> {
     }
 }
 
-fn wanted<'a>(profile: &'a Profile, inputs: &'a ViewInputs) -> Vec<Wanted<'a>> {
+fn wanted<'a>(
+    profile: &'a Profile,
+    inputs: &'a ViewInputs,
+    for_git: &'a [PathBuf],
+) -> Vec<Wanted<'a>> {
     let in_workspace = if profile.workspace_writable {
         Access::Write
     } else {
@@ -96,7 +100,7 @@ fn wanted<'a>(profile: &'a Profile, inputs: &'a ViewInputs) -> Vec<Wanted<'a>> {
     for folder in system::SYSTEM_FOLDERS {
         add(folder.as_ref(), Access::Read, GrantSource::System);
     }
-    for path in &profile.implied_read {
+    for path in profile.implied_read.iter().chain(for_git) {
         add(path, Access::Read, GrantSource::Implied);
     }
     for path in &profile.read {
@@ -109,7 +113,8 @@ fn wanted<'a>(profile: &'a Profile, inputs: &'a ViewInputs) -> Vec<Wanted<'a>> {
         add(git_dir, in_workspace, GrantSource::Implied);
     }
     if let Some(scratch) = inputs.scratch {
-        add(scratch, Access::Write, GrantSource::System);
+        add(&scratch.writable, Access::Write, GrantSource::System);
+        add(&scratch.read_only, Access::Read, GrantSource::System);
     }
     if profile.has_host_network() {
         // Often a link into /run.
@@ -127,10 +132,11 @@ impl View {
         &mut self,
         profile: &Profile,
         inputs: &ViewInputs,
+        for_git: &[PathBuf],
     ) -> Result<(), ViewError> {
         require_workspace(profile)?;
         let mut grants = Vec::new();
-        for wanted in wanted(profile, inputs) {
+        for wanted in wanted(profile, inputs, for_git) {
             match self.resolve(&wanted, &profile.writable_by_any)? {
                 Some(trace) if trace.real.parent().is_none() => {
                     grants.extend(self.expand_root(wanted.access)?)

@@ -13,6 +13,7 @@ use crate::sys::fs::{self, Stamp};
 use crate::sys::user;
 use crate::workspace::ViewError;
 use crate::workspace::scan::{Finding, Scan};
+use crate::workspace::secrets::{SecretKind, Visibility};
 
 /// Each is a mount, and the kernel allows a namespace 100,000.
 const MAX_MASKS: usize = 20_000;
@@ -61,13 +62,18 @@ impl View {
     ) -> Result<(), ViewError> {
         let mut masks = Masks::default();
         for path in &inputs.masks.hidden_paths {
+            self.hide_named_secret(path, &mut masks);
+        }
+        for path in &inputs.masks.private_paths {
             self.mask_path(path, Mask::Hide, &mut masks);
         }
-        for path in &inputs.masks.protected_paths {
+        let copies = inputs.scratch.map(|scratch| &scratch.read_only);
+        for path in inputs.masks.protected_paths.iter().chain(copies) {
             self.mask_path(path, Mask::Protect, &mut masks);
         }
         if let Some(scan) = inputs.scan {
             self.mask_findings(scan, &mut masks);
+            self.mask_secret_files(scan, &mut masks);
             self.mask_what_git_names(scan, &mut masks)?;
             mask_hard_links(scan, &mut masks)?;
         }
@@ -109,6 +115,10 @@ impl View {
             .collect();
         layout.hidden = hidden;
         layout.protected = protected;
+        let hidden = &layout.hidden;
+        layout
+            .stand_ins
+            .retain(|path, _| hidden.binary_search(path).is_ok());
         if layout.masks().count() > MAX_MASKS {
             return Err(ViewError::TooManyMasks(MAX_MASKS));
         }
@@ -161,6 +171,51 @@ impl View {
         }
     }
 
+    fn hide_named_secret(&mut self, path: &Path, masks: &mut Masks) {
+        self.named_secrets
+            .push((path.into(), Stamp::identity(path)));
+        self.mask_path(path, Mask::Hide, masks);
+    }
+
+    fn mask_secret_files(&mut self, scan: &Scan, masks: &mut Masks) {
+        for (path, file) in scan.secret_files.hidden() {
+            match path.symlink_metadata() {
+                Ok(metadata) if metadata.is_symlink() => {
+                    self.mask_secret_link(path, file.kind, scan, masks)
+                }
+                Ok(_) => {
+                    // What the owner lists stays a permission error.
+                    if masks.hidden.insert(path.clone())
+                        && let Visibility::StandIn(stand_in) = &file.visibility
+                    {
+                        self.layout.stand_ins.insert(path.clone(), stand_in.clone());
+                    }
+                }
+                Err(_) => masks.hide_folder_in_the_way(path),
+            }
+        }
+    }
+
+    /// Its target is judged as if it had the link's name.
+    fn mask_secret_link(&mut self, link: &Path, kind: SecretKind, scan: &Scan, masks: &mut Masks) {
+        let files = &scan.secret_files;
+        let target = fs::real_path(link);
+        if files.by_path.contains_key(&target) {
+            return self.depend_on(link, Stamp::identity);
+        }
+        if self.layout.is_granted(&target) && target.is_file() && !masks.hidden.contains(&target) {
+            self.depend_on(link, Stamp::content);
+            match files.secrets.visibility(&scan.spec, &target, kind) {
+                Visibility::Open => return,
+                Visibility::StandIn(stand_in) => {
+                    drop(self.layout.stand_ins.insert(target, stand_in))
+                }
+                Visibility::Denied => {}
+            }
+        }
+        self.mask_found_link(link, Mask::Hide, scan, masks);
+    }
+
     fn mask_findings(&mut self, scan: &Scan, masks: &mut Masks) {
         for (path, finding) in scan.findings() {
             let mask = match finding {
@@ -193,6 +248,8 @@ impl View {
             && system::is_shared_code(&target)
         {
             masks.protected.insert(link.into());
+        } else if mask == Mask::Hide {
+            self.hide_named_secret(link, masks);
         } else {
             self.mask_path(link, mask, masks);
         }
@@ -393,7 +450,10 @@ fn mask_hard_links(scan: &Scan, masks: &mut Masks) -> Result<(), ViewError> {
             .map(|metadata| (metadata.dev(), metadata.ino()))
             .collect();
         if !inodes.is_empty() {
-            let names = scan.names_of(&inodes)?;
+            let mut names = scan.names_of(&inodes)?;
+            names.retain(|name| {
+                !set.contains(name) || !scan.secret_files.by_path.contains_key(name)
+            });
             masks.named.extend(names.iter().cloned());
             set.extend(names);
         }

@@ -4,6 +4,8 @@
 
 mod appearances;
 mod carve;
+mod coverage;
+mod git_settings;
 mod grants;
 mod masks;
 mod sockets;
@@ -12,6 +14,8 @@ mod supervision;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+pub use self::coverage::{Coverage, Uncovered};
+pub use self::git_settings::GitVariables;
 pub use self::grants::create_missing_folders;
 use self::sockets::HostSockets;
 pub use self::supervision::ABI_WITH_MOVES;
@@ -26,6 +30,8 @@ use crate::sys::fs::{self, Stamp};
 pub struct MaskSpec {
     pub scan: ScanSpec,
     hidden_paths: Vec<PathBuf>,
+    /// The server's own files.
+    private_paths: Vec<PathBuf>,
     protected_paths: Vec<PathBuf>,
 }
 
@@ -49,11 +55,22 @@ impl MaskSpec {
                 outside_git_dir,
                 hide: hide.patterns,
                 protect: protect.patterns,
+                reveal: profile.reveal.clone(),
             },
-            hidden_paths: [&hide.paths[..], &profile.hidden_paths].concat(),
+            hidden_paths: hide.paths,
+            private_paths: profile.hidden_paths.clone(),
             protected_paths: [&protect.paths[..], &profile.protected_paths].concat(),
         })
     }
+}
+
+/// The server's private folders, on a host without namespaces.
+#[derive(Clone, Debug)]
+pub struct Scratch {
+    /// Stands in for `/tmp`.
+    pub writable: PathBuf,
+    /// For a layout's `files`.
+    pub read_only: PathBuf,
 }
 
 /// What a view depends on besides the profile.
@@ -62,8 +79,7 @@ pub struct ViewInputs<'a> {
     pub is_supervised: bool,
     pub masks: &'a MaskSpec,
     pub scan: Option<&'a Scan>,
-    /// The private temporary folder of a host without namespaces.
-    pub scratch: Option<&'a Path>,
+    pub scratch: Option<&'a Scratch>,
     pub landlock_abi: u32,
 }
 
@@ -81,12 +97,15 @@ pub struct View {
     pub level: Level,
     pub is_supervised: bool,
     pub layout: Layout,
+    pub git_variables: Option<GitVariables>,
     generation: u64,
     dependencies: Vec<Dependency>,
     /// Only where they have to be masked.
     host_sockets: Option<HostSockets>,
     /// Every grant, including those that lie inside another.
     named_grants: Vec<PathBuf>,
+    /// Paths to hide that the scan does not follow, each with the file that was there.
+    named_secrets: Vec<(PathBuf, Option<Stamp>)>,
     /// The scan's protected findings.
     scanned: BTreeSet<PathBuf>,
     /// Each protected git config, with its identity and its settings.
@@ -98,7 +117,7 @@ pub struct View {
 /// What a cell with namespaces would be given for this profile now.
 pub fn preview(profile: &Profile, landlock_abi: u32) -> Result<Layout, ViewError> {
     let masks = MaskSpec::of(profile)?;
-    let mut scan = Scan::new(masks.scan.clone())?;
+    let mut scan = Scan::new(masks.scan.clone(), Default::default())?;
     scan.catch_up();
     let inputs = ViewInputs {
         level: Level::Namespaces,
@@ -117,8 +136,16 @@ impl View {
         view.generation = inputs.scan.map_or(0, |scan| scan.generation);
         view.is_supervised = inputs.is_supervised;
         if inputs.level != Level::Off {
-            view.add_grants(profile, inputs)?;
+            let git = view.plan_git(profile, inputs)?;
+            view.add_grants(
+                profile,
+                inputs,
+                git.as_ref().map_or(&[], |git| &git.readable),
+            )?;
             view.add_masks(profile, inputs)?;
+            if let Some(git) = git {
+                view.add_git_settings(git, profile, inputs);
+            }
         }
         if inputs.level.is_landlock_only() {
             view.add_bare_grants();
@@ -132,10 +159,12 @@ impl View {
             level,
             is_supervised: false,
             layout,
+            git_variables: None,
             generation: 0,
             dependencies: Vec::new(),
             host_sockets: None,
             named_grants: Vec::new(),
+            named_secrets: Vec::new(),
             scanned: BTreeSet::new(),
             configs: BTreeMap::new(),
             vacant: Vec::new(),
@@ -153,6 +182,12 @@ impl View {
                 .host_sockets
                 .as_ref()
                 .is_none_or(|sockets| sockets.is_current(&self.layout))
+    }
+
+    /// The folders in which the owner may save a secret that the scan does not follow.
+    pub fn folders_of_named_secrets(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.named_secrets.iter();
+        paths.filter_map(|(path, _)| Some(fs::real_path(path).parent()?.into()))
     }
 
     /// Call it before looking at the path, so that a change in between is noticed.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::masks::Masks;
 use super::{View, ViewInputs};
+use crate::git;
 use crate::host::system;
 use crate::model::{Level, Profile};
 use crate::sys::fs::Stamp;
@@ -23,9 +24,11 @@ impl View {
     ) -> Result<Option<Supervision>, ViewError> {
         let scan = &inputs.masks.scan;
         let roots = self.supervised_roots(inputs);
-        // A mask covers one spelling of a name.
-        let checks_reads =
-            profile.checks_reads || scan.ignores_case || inputs.level != Level::Namespaces;
+        // A mask covers one spelling of a name, and only a file that is known to be there.
+        let checks_reads = profile.checks_reads
+            || scan.ignores_case
+            || inputs.level != Level::Namespaces
+            || inputs.scan.is_some_and(|scan| !scan.watches_all());
         if roots.is_empty() && !checks_reads {
             return Ok(None);
         }
@@ -35,6 +38,7 @@ impl View {
             masks.named.contains(*path)
                 || path.parent().is_some_and(|folder| {
                     bulk::outermost(&scan.workspace, folder, |_| true).is_some()
+                        && !folder.ancestors().any(bulk::is_copy_of_project)
                 })
                 || !inputs.scan.is_some_and(|scan| scan.is_found_by_name(path))
         };
@@ -49,10 +53,16 @@ impl View {
             .map_err(ViewError::searching("/home"))?
             .iter();
         let dot_git = scan.workspace.join(".git");
+        // What it lists becomes readable.
+        let alternates = scan
+            .outside_git_dir
+            .as_ref()
+            .unwrap_or(&dot_git)
+            .join(git::ALTERNATES);
         let protection = ProtectionSpec {
             scan: scan.clone(),
             hidden: hidden.cloned().collect(),
-            protected: protected.cloned().collect(),
+            protected: protected.cloned().chain([alternates]).collect(),
             repository: (Stamp::identity(&dot_git).map(|_| dot_git).into_iter())
                 .chain(scan.outside_git_dir.clone())
                 .collect(),
@@ -65,6 +75,12 @@ impl View {
         Ok(Some(Supervision {
             roots,
             checks_reads,
+            checks_sizes: inputs.level != Level::Namespaces
+                && self
+                    .layout
+                    .stand_ins
+                    .values()
+                    .any(|stand_in| stand_in.is_committed),
             protection,
         }))
     }
@@ -72,6 +88,7 @@ impl View {
     /// Every grant for writing. The temporary folders need no supervisor, unless a right on them
     /// would reach a grant below, or Landlock would stop renames there.
     fn supervised_roots(&self, inputs: &ViewInputs) -> Vec<PathBuf> {
+        let scratch = inputs.scratch.map(|scratch| &*scratch.writable);
         let writable = self
             .layout
             .grants
@@ -79,12 +96,12 @@ impl View {
             .filter(|grant| grant.access == Access::Write && !grant.is_device());
         let mut roots: Vec<_> = writable
             .map(|grant| grant.path.clone())
-            .filter(|path| Some(&**path) != inputs.scratch)
+            .filter(|path| Some(&**path) != scratch)
             .collect();
         let private = ["/tmp", "/dev/shm"].map(Path::new).into_iter();
         let private = private
             .filter(|folder| inputs.level == Level::Namespaces && !self.layout.is_granted(folder));
-        for folder in private.chain(inputs.scratch) {
+        for folder in private.chain(scratch) {
             if inputs.landlock_abi < ABI_WITH_MOVES
                 || roots.iter().any(|root| root.starts_with(folder))
             {

@@ -135,11 +135,11 @@ def test_go_get(project: Project) -> None:
         {
             "go.mod": "module demo\ngo 1.21",
             "main.go": 'package main\nimport "example.com/dep"\n//go:generate sh probe.sh\nfunc main() { dep.Say() }',
-            "mock.env": f"GOPROXY={URL}\nGOSUMDB=off\n",
+            "mock.goenv": f"GOPROXY={URL}\nGOSUMDB=off\n",
         }
     )
     # Go reads this file only for a variable that is empty, so the preset still decides who is offline.
-    project.set_env("GOENV", str(project.work / "mock.env"))
+    project.set_env("GOENV", str(project.work / "mock.goenv"))
     module = {"go.mod": "module example.com/dep\n", "dep.go": 'package dep\nfunc Say() { println("fetched") }'}
     base = "/example.com/dep/@v/v1.0.0"
     prove(

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::paths::Name;
 use super::requester::Requester;
+use crate::sys::linux::StatusForm;
 
 const FCHMODAT2: c_long = 452;
 const CWD: u64 = libc::AT_FDCWD as u64;
@@ -76,6 +77,15 @@ pub const ATTRIBUTES: &[c_long] = &[
     libc::SYS_lchown,
 ];
 
+pub const STATUS: &[c_long] = &[
+    libc::SYS_newfstatat,
+    libc::SYS_statx,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_stat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lstat,
+];
+
 /// Older forms of `utimensat`, which libc no longer uses.
 #[cfg(target_arch = "x86_64")]
 pub const NOT_SUPERVISED: [c_long; 3] = [libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat];
@@ -109,7 +119,22 @@ pub enum Operation {
         name: Name,
         attribute: Attribute,
     },
+    Status {
+        name: Name,
+        form: StatusForm,
+        address: u64,
+    },
     SetUmask,
+}
+
+impl Operation {
+    pub fn only_reads(&self) -> bool {
+        let changing = OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC;
+        match self {
+            Self::Open { flags, .. } => !flags.intersects(changing),
+            other => matches!(other, Self::Status { .. } | Self::SetUmask),
+        }
+    }
 }
 
 pub enum NewNode {
@@ -183,6 +208,19 @@ pub fn decode(requester: &Requester) -> io::Result<Operation> {
         flags: RenameFlags::from_bits_retain(flags as u32),
     };
     let set = |name, attribute| Operation::Set { name, attribute };
+    let status = |folder, path, flags, form, address| {
+        // A null path stands for the descriptor itself.
+        let name = if path == 0 {
+            itself(folder)
+        } else {
+            at(folder, path, flags)
+        }?;
+        io::Result::Ok(Operation::Status {
+            name,
+            form,
+            address,
+        })
+    };
     let new_value = || {
         if d > MAX_XATTR_BYTES {
             return Err(Errno::TOOBIG.into());
@@ -238,10 +276,14 @@ pub fn decode(requester: &Requester) -> io::Result<Operation> {
         libc::SYS_removexattr => set(at(CWD, a, follow)?, no_value()?),
         libc::SYS_lremovexattr => set(entry(CWD, a)?, no_value()?),
         libc::SYS_fremovexattr => set(itself(a)?, no_value()?),
+        libc::SYS_newfstatat => status(a, b, at_flags(d), StatusForm::Stat, c)?,
+        libc::SYS_statx => status(a, b, at_flags(c), StatusForm::Statx(d as u32), e)?,
         libc::SYS_umask => Operation::SetUmask,
         #[cfg(target_arch = "x86_64")]
         older => match older {
             libc::SYS_open => open(CWD, a, b, c)?,
+            libc::SYS_stat => status(CWD, a, follow, StatusForm::Stat, b)?,
+            libc::SYS_lstat => status(CWD, a, no_follow, StatusForm::Stat, b)?,
             libc::SYS_creat => open(
                 CWD,
                 a,

@@ -40,7 +40,9 @@ impl Supervised<'_> {
             NewNode::Special(..) => return Err(Errno::PERM.into()),
         };
         let is_folder = matches!(kind, NewNode::Folder(_));
-        self.check(act, &path, is_folder)?;
+        if self.check_or_cross(act, &path, is_folder)?.is_err() {
+            self.check_crossing_node(&path, &kind)?;
+        }
         let make = || {
             Ok(match &kind {
                 NewNode::Folder(mode) => rustix::fs::mkdirat(&folder, &name, *mode),
@@ -60,19 +62,26 @@ impl Supervised<'_> {
 
     pub(super) fn remove(&mut self, name: &Name, flags: AtFlags) -> Answer {
         let _turn = Turn::to_change(&name.path)?;
+        let entry = self.requester.entry(name)?;
         let Entry {
             folder,
             name,
             path,
             there,
-        } = self.requester.entry(name)?;
-        self.require_supervised(&path)?;
-        let old = there.ok_or(Errno::NOENT)?.metadata;
-        self.check(Act::Remove, &path, old.is_dir())?;
-        let remove = || Ok(rustix::fs::unlinkat(&folder, &name, flags)?);
-        self.change(&path, remove, |journal, act| {
-            journal.remove(&path, &old, act)
-        })?;
+        } = &entry;
+        self.require_supervised(path)?;
+        let old = &there.as_ref().ok_or(Errno::NOENT)?.metadata;
+        // Only an empty folder can be removed, so git loses nothing by that.
+        if let Err(crossing) = self.check_or_cross(Act::Remove, path, old.is_dir())?
+            && !old.is_dir()
+        {
+            if flags.contains(AtFlags::REMOVEDIR) {
+                return Err(Errno::NOTDIR.into());
+            }
+            return self.cross_by_removing(crossing, entry);
+        }
+        let remove = || Ok(rustix::fs::unlinkat(folder, name, flags)?);
+        self.change(path, remove, |journal, act| journal.remove(path, old, act))?;
         Ok(Done::Zero)
     }
 
@@ -100,6 +109,7 @@ impl Supervised<'_> {
         if replaced.is_some() && flags.contains(RenameFlags::NOREPLACE) {
             return Err(Errno::EXIST.into());
         }
+        self.require_whole_checkout(&new.path)?;
         self.check_move(&old.path, &new.path, moving.file_type())?;
         let rename = |flags| {
             rustix::fs::renameat_with(&old.folder, &old.name, &new.folder, &new.name, flags)
@@ -152,6 +162,10 @@ impl Supervised<'_> {
             Naming::Never => return Err(Errno::XDEV.into()),
         };
         self.require_same_side(&old, &new.path)?;
+        // The other name would show what the owner later writes there.
+        if self.rules.protection.may_be_secret(&old) && !self.has_created(&file) {
+            return Err(Errno::XDEV.into());
+        }
         if self.check(Act::Write, &old, file.metadata.is_dir())? != Leave::Granted {
             return Err(Errno::ACCESS.into());
         }

@@ -5,8 +5,10 @@
 //! descriptors. For any other path it lets the call go on. The path can be swapped meanwhile, but
 //! Landlock still stands behind it.
 
+mod acting;
 mod attributes;
 mod calls;
+mod crossings;
 mod drafts;
 mod entries;
 mod named_pipes;
@@ -14,6 +16,7 @@ mod opens;
 mod paths;
 mod requester;
 mod session;
+mod stand_ins;
 mod turns;
 
 use std::io;
@@ -26,7 +29,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use self::calls::Operation;
-pub use self::calls::{ATTRIBUTES, CHANGING, NOT_SUPERVISED, OPENS};
+pub use self::calls::{ATTRIBUTES, CHANGING, NOT_SUPERVISED, OPENS, STATUS};
 use self::requester::Requester;
 use self::session::Session;
 pub use self::turns::prepare as prepare_turns;
@@ -87,6 +90,7 @@ struct Rules {
     /// The roots, and the temporary folders.
     writable: Vec<PathBuf>,
     checks_reads: bool,
+    checks_sizes: bool,
     /// Without mounts, all that may be read. Landlock cannot then hide a file, so no open for
     /// reading is let through.
     readable: Option<Vec<PathBuf>>,
@@ -191,16 +195,14 @@ impl Rules {
         Ok(Self {
             protection: Protection::new(supervision.protection.clone())
                 .map_err(io::Error::other)?,
-            scope: Scope {
-                workspace: scan.workspace.clone(),
-                outside_git_dir: scan.outside_git_dir.clone(),
-            },
+            scope: Scope::of(scan),
             roots: supervision.roots.clone(),
             writable: granted
                 .map(|grant| grant.path.clone())
                 .chain(private)
                 .collect(),
             checks_reads: supervision.checks_reads,
+            checks_sizes: supervision.checks_sizes,
             readable: (!has_mounts).then(|| {
                 layout
                     .bare_grants
@@ -274,7 +276,22 @@ fn send(listener: &Listener, call: &Notification, answer: Answer) -> Option<Done
 impl Supervised<'_> {
     fn carry_out(&mut self) -> Answer {
         self.publish_drafts();
-        match calls::decode(&self.requester)? {
+        let answer = self.operate();
+        self.session.claim_announced(self.rules);
+        answer
+    }
+
+    fn operate(&mut self) -> Answer {
+        let operation = calls::decode(&self.requester)?;
+        if let Some(answer) = self.continue_crossings(&operation) {
+            return answer;
+        }
+        match operation {
+            Operation::Status {
+                name,
+                form,
+                address,
+            } => self.status(&name, form, address),
             Operation::Open { name, flags, mode } => self.open(&name, flags, mode),
             Operation::Make { name, kind } => self.make(&name, kind),
             Operation::Remove { name, flags } => self.remove(&name, flags),

@@ -14,6 +14,7 @@ use super::turns::Turn;
 use super::{Answer, Done, Halt, Supervised, named_pipes};
 use crate::model::paths::is_under_any;
 
+use crate::sys::fs::Stamp;
 use crate::workspace::protection::{Act, Leave};
 
 /// Another process can make the file between the look and the act.
@@ -72,7 +73,7 @@ impl Supervised<'_> {
             return Err(Errno::ISDIR.into());
         }
         match self.requester.target(name, creates)? {
-            Target::Absent(entry) => self.create(&entry, flags, mode),
+            Target::Absent(entry) => self.create(entry, flags, mode),
             Target::Found(_) if creates && flags.contains(OFlags::EXCL) => Err(Errno::EXIST.into()),
             Target::Found(folder) if flags.contains(OFlags::TMPFILE) => {
                 self.create_nameless(&folder, flags, mode)
@@ -87,11 +88,14 @@ impl Supervised<'_> {
         !is_for_writing(flags) && is_under_any(path, &self.rules.writable)
     }
 
-    fn create(&mut self, entry: &Entry, flags: OFlags, mode: Mode) -> Answer {
+    fn create(&mut self, entry: Entry, flags: OFlags, mode: Mode) -> Answer {
         if !self.must_act_in_temporary_folder(&entry.path, flags) {
             self.require_supervised(&entry.path)?;
         }
-        let leave = self.check(Act::CreateFile, &entry.path, false)?;
+        let leave = match self.check_or_cross(Act::CreateFile, &entry.path, false)? {
+            Ok(leave) => leave,
+            Err(crossing) => return self.cross_by_creating(crossing, entry, flags, mode),
+        };
         let own_flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
         let create = || {
             Ok(File::from(rustix::fs::openat(
@@ -108,7 +112,7 @@ impl Supervised<'_> {
         })?;
         self.note_created(&file)?;
         match leave {
-            Leave::Granted => descriptor(file, flags),
+            Leave::Granted | Leave::AsStandIn(_) => descriptor(file, flags),
             Leave::AsDraft(control) => self.begin_draft(control, &file, flags),
         }
     }
@@ -139,14 +143,25 @@ impl Supervised<'_> {
         Ok(())
     }
 
+    pub(super) fn has_created(&self, object: &Object) -> bool {
+        let journal = self.session.journal.as_ref();
+        journal.is_some_and(|journal| journal.has_created(&object.metadata))
+    }
+
+    /// A verdict that goes by content is about the file that has the name now. If that is another,
+    /// the open is tried again.
+    fn require_judged(&self, object: &Object, path: &Path) -> Result<(), Halt> {
+        let is_there = || Stamp::identity(path) == Some(Stamp::identity_of(&object.metadata));
+        if !self.rules.protection.may_be_secret(path) || is_there() || self.has_created(object) {
+            Ok(())
+        } else {
+            Err(Errno::EXIST.into())
+        }
+    }
+
     /// A file that has lost its name may be an old version in the undo store.
     pub(super) fn require_disposable(&self, object: &Object) -> Result<(), Halt> {
-        let is_own = self
-            .session
-            .journal
-            .as_ref()
-            .is_some_and(|journal| journal.has_created(&object.metadata));
-        if is_own || object.metadata.nlink() == 0 {
+        if self.has_created(object) || object.metadata.nlink() == 0 {
             Ok(self.requester.confirm()?)
         } else {
             Err(Errno::ACCESS.into())
@@ -159,6 +174,7 @@ impl Supervised<'_> {
             Naming::At(path) => path,
             Naming::Formerly(path) if self.is_supervised(&path) => {
                 self.check(Act::Write, &path, false)?;
+                self.require_judged(object, &path)?;
                 self.require_disposable(object)?;
                 return self.reopen(object, flags);
             }
@@ -167,7 +183,10 @@ impl Supervised<'_> {
         if !self.must_act_in_temporary_folder(&path, flags) {
             self.require_supervised(&path)?;
         }
-        match self.check(Act::Write, &path, object.metadata.is_dir())? {
+        let leave = self.check(Act::Write, &path, object.metadata.is_dir())?;
+        self.require_judged(object, &path)?;
+        match leave {
+            Leave::AsStandIn(_) => Err(Errno::ACCESS.into()),
             Leave::AsDraft(control) => self.begin_draft(control, &object.handle, flags),
             Leave::Granted if !object.metadata.is_file() => self.reopen(object, flags),
             Leave::Granted => {
@@ -187,8 +206,14 @@ impl Supervised<'_> {
             Naming::At(path) | Naming::Formerly(path) => Some(path),
             Naming::Never => None,
         };
-        if let Some(path) = &path {
-            self.check(Act::Read, path, object.metadata.is_dir())?;
+        if let Some(path) = path
+            .as_ref()
+            .filter(|_| !self.rules.is_cover(&object.handle))
+        {
+            match self.check(Act::Read, path, object.metadata.is_dir())? {
+                Leave::AsStandIn(stand_in) => return self.open_stand_in(path, stand_in, flags),
+                _ => self.require_judged(object, path)?,
+            }
         }
         let is_readable = |path: &Path| match &self.rules.readable {
             Some(readable) => is_under_any(path, readable),

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 
 use super::requester::Requester;
 use super::{Halt, Rules};
+use crate::sandbox::fence::mounts;
 
 const MAX_LINKS: usize = 40;
 const DELETED: &[u8] = b" (deleted)";
@@ -91,13 +92,17 @@ pub enum Naming {
 }
 
 impl Rules {
-    fn path_of(&self, handle: &impl AsRawFd) -> io::Result<PathBuf> {
+    pub fn path_of(&self, handle: &impl AsRawFd) -> io::Result<PathBuf> {
         let text = rustix::fs::readlinkat(
             &self.own_descriptors,
             handle.as_raw_fd().to_string(),
             Vec::new(),
         )?;
         Ok(OsString::from_vec(text.into_bytes()).into())
+    }
+
+    pub fn is_cover(&self, file: &File) -> bool {
+        self.readable.is_none() && mounts::is_cover(file)
     }
 
     /// Whether only the supervisor, as a thread of the cell, could read this file of `/proc`.

@@ -1,23 +1,24 @@
 //! What the supervisor holds for one request, and the steps that all its operations share.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
+use super::acting::Acting;
+use super::crossings::Crossings;
 use super::drafts::Draft;
-use super::requester::Requester;
 use super::{Halt, Rules, Supervised};
 use crate::changes::{ChangeError, Journal, KeepBy, Keeper};
 use crate::model::paths::is_under_any;
 use crate::sandbox::OsError;
 use crate::sandbox::wire::{CellReply, KeepRequest, Setback};
 use crate::sys::channel::Channel;
-use crate::workspace::protection::{Act, Actor, Denial, Leave};
+use crate::workspace::protection::{Act, Crossing, Denial, Leave};
+use crate::workspace::secrets::StandIn;
 
 const MAX_SETBACKS: usize = 5;
 
@@ -25,7 +26,14 @@ const MAX_SETBACKS: usize = 5;
 pub struct Session {
     /// Opened at the first change, so that a command that changes nothing pays nothing.
     pub journal: Option<Journal<ServerKeeper>>,
+    pub inquiries: Option<Channel>,
+    /// The hidden names that the present call may write.
+    pub announced: Vec<PathBuf>,
+    /// The git folders that the server has been told of.
+    pub git_dirs: HashSet<PathBuf>,
     pub drafts: Vec<Draft>,
+    pub crossings: Crossings,
+    pub stand_ins: HashMap<PathBuf, (StandIn, File)>,
     /// The thread that last set its umask, and the value once it has been read. Until one does, all
     /// have the cell's.
     pub umask_setter: Option<(u32, Option<Mode>)>,
@@ -65,58 +73,28 @@ impl Session {
         self.setbacks
     }
 
+    pub fn refuse(&mut self, requester: u32, denial: Denial) {
+        self.crossings.note_refusal(requester, denial.ground);
+        self.report(Setback::Denied(denial));
+    }
+
     pub fn report(&mut self, setback: Setback) {
         if self.setbacks.len() < MAX_SETBACKS && !self.setbacks.contains(&setback) {
             self.setbacks.push(setback);
         }
     }
 
-    fn open_journal(&mut self, rules: &Rules) -> io::Result<&mut Journal<ServerKeeper>> {
+    pub fn open_journal(&mut self, rules: &Rules) -> io::Result<&mut Journal<ServerKeeper>> {
         let journal = match self.journal.take() {
             Some(journal) => journal,
             None => {
-                let (ours, theirs) = UnixStream::pair()?;
-                rules
-                    .server
-                    .send(&CellReply::WantsJournal, &[theirs.as_fd()])?;
-                drop(theirs);
-                let mut channel = Channel::new(ours);
+                let mut channel = rules.connect(&CellReply::WantsJournal)?;
                 channel.receive::<Result<(), OsError>>()??;
                 let file = channel.take_descriptors().pop().ok_or(Errno::MFILE)?;
                 Journal::new(rules.scope.clone(), File::from(file), ServerKeeper(channel))
             }
         };
         Ok(self.journal.insert(journal))
-    }
-}
-
-/// The requester, as `Protection` asks about it.
-struct Acting<'a> {
-    requester: Requester<'a>,
-    session: &'a mut Session,
-}
-
-impl Actor for Acting<'_> {
-    fn is_git(&mut self) -> bool {
-        self.requester.is_git()
-    }
-
-    fn has_made(&mut self, path: &Path) -> bool {
-        self.session
-            .open_journal(self.requester.rules)
-            .is_ok_and(|journal| journal.has_made(path))
-    }
-
-    fn owns(&mut self, path: &Path) -> bool {
-        let (Some(journal), Ok(metadata)) = (&mut self.session.journal, path.symlink_metadata())
-        else {
-            return false;
-        };
-        if metadata.is_file() {
-            journal.has_created(&metadata)
-        } else {
-            journal.has_made(path)
-        }
     }
 }
 
@@ -133,16 +111,42 @@ impl Supervised<'_> {
         }
     }
 
-    /// Also makes sure that what was read of the process was that process's.
-    pub(super) fn check(&mut self, act: Act, path: &Path, is_folder: bool) -> Result<Leave, Halt> {
-        let mut actor = Acting {
+    pub(super) fn acting(&mut self) -> Acting<'_> {
+        Acting {
             requester: self.requester,
             session: self.session,
-        };
+        }
+    }
+
+    /// As `check`, for an act that git may be allowed in spite of a mask.
+    pub(super) fn check_or_cross(
+        &mut self,
+        act: Act,
+        path: &Path,
+        is_folder: bool,
+    ) -> Result<Result<Leave, Crossing>, Halt> {
+        let protection = &self.rules.protection;
+        let verdict = protection.check(act, path, is_folder, &mut self.acting());
+        let verdict = verdict.map_err(|denial| {
+            (
+                denial,
+                protection.crossing(path, is_folder, &mut self.acting()),
+            )
+        });
+        self.requester.confirm()?;
+        match verdict {
+            Ok(leave) => Ok(Ok(leave)),
+            Err((_, Some(crossing))) => Ok(Err(crossing)),
+            Err((denial, None)) => Err(self.deny(denial)),
+        }
+    }
+
+    /// Also makes sure that what was read of the process was that process's.
+    pub(super) fn check(&mut self, act: Act, path: &Path, is_folder: bool) -> Result<Leave, Halt> {
         let verdict = self
             .rules
             .protection
-            .check(act, path, is_folder, &mut actor);
+            .check(act, path, is_folder, &mut self.acting());
         self.requester.confirm()?;
         match act {
             // A search meets hidden files all the time, and its own error says so.
@@ -157,17 +161,16 @@ impl Supervised<'_> {
         to: &Path,
         kind: std::fs::FileType,
     ) -> Result<(), Halt> {
-        let mut actor = Acting {
-            requester: self.requester,
-            session: self.session,
-        };
-        let verdict = self.rules.protection.check_move(from, to, kind, &mut actor);
+        let verdict = self
+            .rules
+            .protection
+            .check_move(from, to, kind, &mut self.acting());
         self.requester.confirm()?;
         verdict.map_err(|denial| self.deny(denial))
     }
 
     pub(super) fn deny(&mut self, denial: Denial) -> Halt {
-        self.session.report(Setback::Denied(denial));
+        self.session.refuse(self.requester.call.pid, denial);
         Errno::ACCESS.into()
     }
 

@@ -1,34 +1,52 @@
 //! Knows where the files to hide and protect are. It walks the workspace once, and then follows its
 //! changes.
 
+mod saves;
+mod secret_files;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{DirEntry, FileType};
 use std::ops::Bound;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
+pub use self::saves::Moment;
+use self::saves::Saves;
+use self::secret_files::SecretFiles;
 use super::gitlinks::Gitlinks;
-use super::patterns::{Patterns, is_protected_name, is_secret_file_name};
+use super::patterns::{Patterns, is_protected_name};
+use super::secrets::{SecretKind, Secrets};
 use super::{ViewError, bulk};
 use crate::git;
 use crate::host::system;
 use crate::model::paths::Raw;
 use crate::sys::fs::{self, Stamp};
-use crate::sys::inotify::FolderWatch;
+use crate::sys::inotify::{EventKind, WatchFor, Watches};
 
 const GIT_DATA_NAMES: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
 /// A mask cannot name a longer path, since a cell puts its own prefix in front.
 const MAX_MASK_PATH_BYTES: usize = 3800;
 /// Up to this many changed files are examined on the thread that serves calls.
 const FEW_CHANGES: usize = 32;
+const POLLED_AT_A_TIME: usize = 8;
+
+/// How the folders without a watch are looked at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Polling {
+    All,
+    /// Enough where a supervisor hides and protects by name.
+    InTurns,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
+    /// By one of the owner's patterns.
     Hidden,
     /// A folder that cannot be searched to its end, and so is hidden whole.
     Unlistable,
@@ -59,6 +77,7 @@ pub struct ScanSpec {
     pub ignores_case: bool,
     pub hide: Vec<String>,
     pub protect: Vec<String>,
+    pub reveal: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -66,15 +85,20 @@ pub struct Scan {
     pub spec: ScanSpec,
     pub patterns: Patterns,
     pub found: BTreeMap<PathBuf, Finding>,
+    pub secret_files: SecretFiles,
+    pub saves: Saves,
     pub gitlinks: Gitlinks,
     /// Rises whenever a view made from this scan may have become untrue.
     pub generation: u64,
-    watch: FolderWatch,
+    watch: Watches,
     folders: BTreeMap<PathBuf, (Zone, Option<i32>)>,
     by_watch: HashMap<i32, PathBuf>,
     /// Folders without a watch, with their state when they were listed.
-    polled: HashMap<PathBuf, Option<Stamp>>,
+    polled: BTreeMap<PathBuf, Option<Stamp>>,
+    last_polled: PathBuf,
     root_stamp: Option<Stamp>,
+    /// In seconds since 1970.
+    heard_all_until: i64,
     changed: BTreeSet<PathBuf>,
     /// To be examined at the next `poll`, and not in this round.
     changed_later: Vec<PathBuf>,
@@ -98,18 +122,22 @@ fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, top: &'a Path) -> impl Iterator<I
 }
 
 impl Scan {
-    pub fn new(spec: ScanSpec) -> Result<Self, ViewError> {
+    pub fn new(spec: ScanSpec, secrets: Arc<Secrets>) -> Result<Self, ViewError> {
         Ok(Self {
             patterns: Patterns::new(&spec)?,
             spec,
             found: BTreeMap::new(),
+            secret_files: SecretFiles::new(secrets),
+            saves: Saves::default(),
             gitlinks: Gitlinks::default(),
             generation: 0,
-            watch: FolderWatch::default(),
+            watch: Watches::default(),
             folders: BTreeMap::new(),
             by_watch: HashMap::new(),
-            polled: HashMap::new(),
+            polled: BTreeMap::new(),
+            last_polled: PathBuf::new(),
             root_stamp: None,
+            heard_all_until: 0,
             changed: BTreeSet::new(),
             changed_later: Vec::new(),
             relist: Vec::new(),
@@ -137,49 +165,116 @@ impl Scan {
             .get(path)
             .is_some_and(|finding| by_name.contains(finding))
             || self.gitlinks.controls.contains(path)
+            || self.secret_files.by_path.contains_key(path)
     }
 
-    /// With nothing changed, this is one read, one stat, and another for each repository.
-    pub fn poll(&mut self) -> Staleness {
-        let is_complete = self.watch.drain(|event| {
-            let Some(path) = self
-                .by_watch
-                .get(&event.watch)
-                .map(|folder| folder.join(event.name))
-            else {
+    /// Whether an event tells of each new file.
+    pub fn watches_all(&self) -> bool {
+        self.polled.is_empty()
+    }
+
+    /// Whether no event has come since `moment`, and none is awaited.
+    pub fn is_quiet_since(&self, moment: Moment) -> bool {
+        self.saves.now == moment && !self.secret_files.has_polled() && !self.watch.has_events()
+    }
+
+    /// It is readable while there are events.
+    pub fn descriptor(&self) -> Option<std::os::fd::OwnedFd> {
+        self.watch.descriptor()
+    }
+
+    /// Returns false if some were lost.
+    fn take_in_events(&mut self) -> bool {
+        self.saves.advance();
+        self.watch.drain(|event| {
+            if event.kind == EventKind::Written {
+                return self.secret_files.note_write(event.watch);
+            }
+            let folder = self.by_watch.get(&event.watch);
+            let Some(folder) = folder.filter(|_| !event.name.is_empty()) else {
                 return;
             };
-            let may_alter_listing = self.found.get(&path) == Some(&Finding::Unlistable)
-                || (self.folders.contains_key(&path) && path.join(".").read_dir().is_err());
-            if !event.attributes_only || may_alter_listing {
+            let path = folder.join(&event.name);
+            let may_be_hidden = || {
+                let is_built_in = SecretKind::of(folder, &event.name).is_some();
+                self.patterns.hides(&path, false, is_built_in)
+            };
+            if event.kind == EventKind::Arrived && may_be_hidden() {
+                self.saves.note_arrival(path.clone());
+            }
+            let may_alter_listing = || {
+                self.found.get(&path) == Some(&Finding::Unlistable)
+                    || self.secret_files.by_path.contains_key(&path)
+                    || (self.folders.contains_key(&path) && path.join(".").read_dir().is_err())
+            };
+            if event.kind != EventKind::Attributes || may_alter_listing() {
                 self.changed.insert(path);
             }
-        });
+        })
+    }
+
+    fn poll_folders(&mut self, polling: Polling) {
+        let after_last = (Bound::Excluded(&*self.last_polled), Bound::Unbounded);
+        let top = self.polled.get_key_value(&self.spec.workspace);
+        let due: Vec<_> = match polling {
+            Polling::All => self.polled.iter().collect(),
+            Polling::InTurns => {
+                let next = self.polled.range::<Path, _>(after_last).chain(&self.polled);
+                let count = POLLED_AT_A_TIME.min(self.polled.len());
+                top.into_iter().chain(next.take(count)).collect()
+            }
+        };
+        let moved = due
+            .iter()
+            .filter(|(folder, stamp)| stamp.is_none() || Stamp::content(folder) != **stamp);
+        self.relist
+            .extend(moved.map(|(folder, _)| (*folder).clone()));
+        if let Some((last, _)) = due.last() {
+            self.last_polled = (*last).clone();
+        }
+    }
+
+    /// With nothing changed, this is one ioctl, one stat, and another for each repository.
+    pub fn poll(&mut self, polling: Polling) -> Staleness {
+        let is_complete = !self.watch.has_events() || self.take_in_events();
+        if is_complete && !self.must_start_over {
+            self.heard_all_until = SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs() as i64;
+        }
         self.must_start_over |= self.changed_later.contains(&self.spec.workspace);
         self.changed.extend(self.changed_later.drain(..));
         // No watched folder holds these, so nothing tells when they are opened again.
-        let mut tops = self
-            .spec
-            .outside_git_dir
-            .iter()
-            .chain([&self.spec.workspace]);
-        self.must_start_over |= tops
-            .any(|top| self.found.get(top) == Some(&Finding::Unlistable) && fs::list(top).is_ok());
+        let is_open_again = |top: &PathBuf| {
+            self.found.get(top) == Some(&Finding::Unlistable) && fs::list(top).is_ok()
+        };
+        self.must_start_over |= is_open_again(&self.spec.workspace)
+            || self
+                .spec
+                .outside_git_dir
+                .as_ref()
+                .is_some_and(is_open_again);
         self.must_start_over |=
             !is_complete || Stamp::identity(&self.spec.workspace) != self.root_stamp;
-        let moved = self
-            .polled
-            .iter()
-            .filter(|(folder, stamp)| stamp.is_none() || Stamp::content(folder) != **stamp);
-        self.relist.extend(moved.map(|(folder, _)| folder.clone()));
+        self.poll_folders(polling);
         self.must_follow_gitlinks |= !self.gitlinks.is_current();
-        match self.must_start_over
+        let is_secret = |path: &Path| SecretKind::at(path).is_some();
+        match self.secret_files.poll()
+            || self.must_start_over
             || self.must_follow_gitlinks
             || !self.relist.is_empty()
             || self.changed.len() > FEW_CHANGES
         {
             false if self.changed.is_empty() => Staleness::None,
-            false if !self.changed.iter().any(|path| path.is_dir()) => Staleness::Small,
+            false
+                if !self
+                    .changed
+                    .iter()
+                    .any(|path| is_secret(path) || path.is_dir()) =>
+            {
+                Staleness::Small
+            }
             _ => Staleness::Large,
         }
     }
@@ -198,17 +293,27 @@ impl Scan {
         if self.watch.holds_too_many() {
             self.start_over();
         }
+        if self.must_follow_gitlinks {
+            self.secret_files.note_new_index();
+        }
         if std::mem::take(&mut self.must_follow_gitlinks) || self.generation != generation_before {
             self.follow_gitlinks();
+        }
+        if self.secret_files.judge(&self.spec) {
+            self.generation += 1;
         }
     }
 
     fn start_over(&mut self) {
         self.changed.clear();
         self.relist.clear();
+        let is_first = self.generation == 0;
         self.root_stamp = Stamp::identity(&self.spec.workspace);
         self.generation += 1;
         self.forget("/".as_ref());
+
+        self.saves.advance();
+        self.saves.observe(&self.spec.workspace);
         let mut tops = vec![(self.spec.workspace.clone(), Zone::Tree)];
         tops.extend(
             self.spec
@@ -217,6 +322,17 @@ impl Scan {
                 .map(|git_dir| (git_dir, Zone::Git)),
         );
         self.walk(tops);
+        // Events may have been lost.
+        let is_recent = |path: &&PathBuf| {
+            let changed = path
+                .symlink_metadata()
+                .map_or(0, |metadata| metadata.ctime());
+            changed >= self.heard_all_until - 1
+        };
+        let known = self.found.keys().chain(self.secret_files.by_path.keys());
+        for path in known.filter(|_| !is_first).filter(is_recent) {
+            self.saves.note_arrival(path.clone());
+        }
     }
 
     fn follow_gitlinks(&mut self) {
@@ -260,7 +376,9 @@ impl Scan {
             .into_iter()
             .map(|(name, _)| folder.join(name))
             .collect();
-        let known = below(&self.folders, folder).chain(below(&self.found, folder));
+        let known = below(&self.folders, folder)
+            .chain(below(&self.found, folder))
+            .chain(below(&self.secret_files.by_path, folder));
         let gone: Vec<_> = known
             .filter(|path| path.parent() == Some(folder) && !listed.contains(*path))
             .cloned()
@@ -307,6 +425,9 @@ impl Scan {
     }
 
     fn forget(&mut self, top: &Path) {
+        if self.secret_files.forget(top, &mut self.watch) {
+            self.generation += 1;
+        }
         for path in below(&self.found, top).cloned().collect::<Vec<_>>() {
             self.found.remove(&path);
             self.generation += 1;
@@ -325,7 +446,7 @@ impl Scan {
     fn walk(&mut self, mut pending: Vec<(PathBuf, Zone)>) {
         while let Some((folder, zone)) = pending.pop() {
             // The watch comes first, so that nothing can slip in between the two.
-            let watch = self.watch.add(&folder);
+            let watch = self.watch.add(&folder, WatchFor::Entries);
             match watch {
                 Some(watch) => drop(self.by_watch.insert(watch, folder.clone())),
                 None => drop(self.polled.insert(folder.clone(), settled_stamp(&folder))),
@@ -372,20 +493,25 @@ impl Scan {
         zone: Zone,
     ) -> Option<(PathBuf, Zone)> {
         let is_control = zone != Zone::Bulk && is_git_control(folder, name, kind, zone);
+        let has_built_ins = matches!(zone, Zone::Tree | Zone::BulkTop);
+        let secret = match is_control && git::is_config(name.as_ref()) {
+            true => Some(SecretKind::GitConfig),
+            false => SecretKind::of(folder, name).filter(|_| has_built_ins),
+        };
         let is_ordinary = kind.is_file()
             && !is_control
+            && secret.is_none()
             && !name.as_encoded_bytes().starts_with(b".")
             && !is_protected_name(folder, name);
         if is_ordinary && self.patterns.is_empty() {
             return None;
         }
         let path = folder.join(name);
-        let has_built_ins = matches!(zone, Zone::Tree | Zone::BulkTop);
-        let is_secret = has_built_ins && is_secret_file_name(name) && !path.is_dir();
+
         let is_protected = is_control || (has_built_ins && is_protected_name(folder, name));
         let is_folder =
             kind.is_dir() || (kind.is_symlink() && !self.patterns.is_empty() && path.is_dir());
-        let finding = if self.patterns.hides(&path, is_folder, is_secret) {
+        let finding = if self.patterns.hides(&path, is_folder, false) {
             Some(Finding::Hidden)
         } else if self.patterns.protects(&path, is_folder, is_protected) {
             Some(if is_control {
@@ -396,12 +522,22 @@ impl Scan {
         } else {
             kind.is_socket().then_some(Finding::Socket)
         };
-        if path.as_os_str().len() > MAX_MASK_PATH_BYTES && (finding.is_some() || kind.is_dir()) {
+        let secret = secret.filter(|_| !path.is_dir() && self.patterns.leaves_to_built_ins(&path));
+        let matters = finding.is_some() || secret.is_some() || kind.is_dir();
+        if path.as_os_str().len() > MAX_MASK_PATH_BYTES && matters {
             self.record(folder.into(), Finding::Unlistable);
             return None;
         }
         if let Some(finding) = finding {
             self.record(path.clone(), finding);
+        }
+        if let Some(secret) = secret {
+            self.secret_files.add(path.clone(), secret, &mut self.watch);
+        }
+        if finding == Some(Finding::Hidden)
+            || secret.is_some_and(|kind| kind != SecretKind::GitConfig)
+        {
+            self.saves.observe(folder);
         }
         if !kind.is_dir() || finding == Some(Finding::Hidden) {
             return None;
@@ -422,6 +558,7 @@ impl Scan {
             {
                 Some(Zone::BulkTop)
             }
+            Zone::BulkTop if bulk::is_copy_of_project(path) => Some(Zone::Tree),
             Zone::BulkTop => self.patterns.adds_names().then_some(Zone::Bulk),
             zone => Some(zone),
         }
@@ -475,8 +612,8 @@ fn is_git_control(folder: &Path, name: &OsStr, kind: FileType, zone: Zone) -> bo
     }
 }
 
-/// `None` while the folder's last change is so recent that another could share its timestamp.
-fn settled_stamp(folder: &Path) -> Option<Stamp> {
-    let age = SystemTime::now().duration_since(folder.metadata().ok()?.modified().ok()?);
-    Stamp::content(folder).filter(|_| age.map_or(true, |age| age > Duration::from_millis(20)))
+/// `None` while the last change is so recent that another could share its timestamp.
+fn settled_stamp(path: &Path) -> Option<Stamp> {
+    let age = SystemTime::now().duration_since(path.metadata().ok()?.modified().ok()?);
+    Stamp::content(path).filter(|_| age.map_or(true, |age| age > Duration::from_millis(20)))
 }

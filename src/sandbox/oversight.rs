@@ -1,0 +1,111 @@
+//! What the server does for one call while its commands run.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::inquiries::Inquiries;
+use super::pool::Lease;
+use super::secret_watch::{CellState, SecretWatch, WatchedCell};
+use super::wire::CellReply;
+use super::{Sandbox, keeping};
+use crate::changes::{Recording, Scope};
+
+#[derive(Debug)]
+pub struct Oversight {
+    pub recording: Arc<Recording>,
+    pub secret_watch: SecretWatch,
+    inquiries: Arc<Inquiries>,
+}
+
+/// A lease's part in its call's oversight.
+#[derive(Debug)]
+pub(super) struct Overseen {
+    call: Arc<Oversight>,
+    watched: Option<Arc<WatchedCell>>,
+    is_approved_fetch: bool,
+}
+
+impl Oversight {
+    pub fn new(sandbox: &Sandbox, recording: Arc<Recording>) -> Arc<Self> {
+        let inquiries = Inquiries::new(sandbox.secrets.clone());
+        Arc::new(Self {
+            recording,
+            secret_watch: SecretWatch::new(inquiries.clone()),
+            inquiries,
+        })
+    }
+
+    /// Whether git has put another of the owner's versions at this protected path.
+    pub fn has_crossed(&self, path: &Path) -> bool {
+        self.inquiries.has_crossed(path)
+    }
+
+    /// Call it once the call's last process is gone.
+    pub async fn finish(&self) {
+        self.inquiries.finish().await;
+    }
+}
+
+impl Lease {
+    /// Call it before the request is sent.
+    pub fn put_under(&mut self, call: &Arc<Oversight>, is_approved_fetch: bool) {
+        self.overseen = Some(Overseen {
+            call: call.clone(),
+            watched: call.secret_watch.add(self),
+            is_approved_fetch,
+        });
+    }
+
+    /// Call it once the request's last process is gone.
+    pub async fn check_for_secrets(&mut self) {
+        self.last_check(CellState::Done).await;
+    }
+
+    /// Call it once the cell has opened a file, which stays open.
+    pub async fn check_opened_file(&mut self) {
+        self.last_check(CellState::HasOpened).await;
+    }
+
+    async fn last_check(&mut self, state: CellState) {
+        if let Some(watched) = self.overseen.as_ref().and_then(|own| own.watched.as_ref()) {
+            watched.check(state).await;
+        }
+        self.overseen = None;
+    }
+
+    /// The cell's next reply. Safe to cancel.
+    pub async fn receive(&mut self) -> io::Result<CellReply> {
+        loop {
+            let reply = self.cell.channel.receive().await?;
+            if !matches!(reply, CellReply::WantsJournal | CellReply::HasInquiries) {
+                return Ok(reply);
+            }
+            // If nobody takes the socket, it closes, and the supervisor refuses the act.
+            let socket = self.cell.channel.take_descriptors().pop();
+            let Some((
+                socket,
+                Overseen {
+                    call,
+                    is_approved_fetch,
+                    ..
+                },
+            )) = socket.zip(self.overseen.as_ref())
+            else {
+                continue;
+            };
+            let spec = self.pool.scan_spec();
+            if matches!(reply, CellReply::HasInquiries) {
+                call.inquiries
+                    .start_answering(socket, spec.clone(), *is_approved_fetch);
+                continue;
+            }
+            let scope = Scope::of(spec);
+            if let Some(marker) = call.recording.announce(&scope) {
+                self.cell.remove_at_exit(marker);
+            }
+            let recording = call.recording.clone();
+            tokio::task::spawn_blocking(move || keeping::serve(socket, &recording, &scope));
+        }
+    }
+}
