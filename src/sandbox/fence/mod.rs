@@ -1,5 +1,6 @@
 //! Puts up the fence on Linux. All but `landlock_abi` runs in a helper process.
 
+mod filter;
 mod holders;
 mod landlock;
 mod mounts;
@@ -166,8 +167,7 @@ pub fn confine(
         // Without a PID namespace, only a Landlock domain of its own keeps a command away from its
         // cell.
         restrictions.landlock_ruleset = ruleset;
-        restrictions.seccomp_filter =
-            seccomp::for_signals(abi).during("compiling a seccomp filter")?;
+        restrictions.seccomp_filter = seccomp::for_signals(abi);
     }
     if let Some((supervisor, supervision)) = supervisor.as_ref().zip(layout.supervision.as_ref()) {
         match seccomp::hand_over(abi, has_mounts, supervision) {

@@ -1,15 +1,11 @@
 //! System calls that commands may not make.
 
-use std::collections::BTreeMap;
 use std::io;
 
-use libc::c_long;
-use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
-};
+use libc::{c_long, sock_filter};
 
+use super::filter::Test::{Eq, Masked, Ne};
+use super::filter::{Condition, Filter, failure};
 use super::supervisor;
 use crate::sys::linux::seccomp::{Listener, install};
 use crate::workspace::Supervision;
@@ -84,52 +80,42 @@ const SCHEDULING: [c_long; 4] = [
     libc::SYS_sched_setattr,
 ];
 
-/// An argument's position, a comparison, and the value to compare with.
-type Condition = (u8, SeccompCmpOp, u64);
-
-#[derive(Default)]
-struct Refusals(BTreeMap<i64, Vec<Vec<Condition>>>);
-
 fn has_bits(position: u8, bits: libc::c_int) -> Condition {
-    (position, MaskedEq(bits as u64), bits as u64)
+    (position, Masked(bits as u64, bits as u64))
 }
 
-impl Refusals {
-    fn always(&mut self, calls: &[c_long]) -> &mut Self {
-        self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
-        self
+impl Filter {
+    /// Programs fall back to older calls when one seems to be missing, but not when it is forbidden.
+    fn missing(&mut self) -> &mut Self {
+        self.giving(failure(libc::ENOSYS))
     }
 
-    fn when(&mut self, call: c_long, conditions: impl IntoIterator<Item = Condition>) -> &mut Self {
-        self.0
-            .entry(call)
-            .or_default()
-            .push(conditions.into_iter().collect());
-        self
+    fn forbidden(&mut self) -> &mut Self {
+        self.giving(failure(libc::EPERM))
     }
 
     fn common() -> Self {
-        let mut refusals = Self::default();
-        refusals.always(&NEVER);
+        let mut filter = Self::default();
+        filter.missing().always(&NEVER);
         for call in [libc::SYS_clone, libc::SYS_unshare] {
-            refusals.when(call, [has_bits(0, libc::CLONE_NEWUSER)]);
+            filter.when(call, [has_bits(0, libc::CLONE_NEWUSER)]);
         }
-        refusals
+        filter
     }
 
     /// Later commands would inherit whatever was done to a thread of the cell.
     fn steering(&mut self, thread: u64) -> &mut Self {
         for call in SCHEDULING.into_iter().chain([libc::SYS_prlimit64]) {
-            self.when(call, [(0, Eq, thread)]);
+            self.when(call, [(0, Eq(thread))]);
         }
-        self.when(libc::SYS_setpriority, [(1, Eq, thread)])
-            .when(libc::SYS_ioprio_set, [(1, Eq, thread)])
+        self.when(libc::SYS_setpriority, [(1, Eq(thread))])
+            .when(libc::SYS_ioprio_set, [(1, Eq(thread))])
     }
 
     /// Changes that no supervisor would see.
     fn unsupervisable(&mut self) -> &mut Self {
         for request in CHANGING_IOCTLS {
-            self.when(libc::SYS_ioctl, [(1, Eq, request)]);
+            self.when(libc::SYS_ioctl, [(1, Eq(request))]);
         }
         self.always(&supervisor::NOT_SUPERVISED)
     }
@@ -139,67 +125,14 @@ impl Refusals {
             [] => self.always(&[libc::SYS_socket]),
             _ => self.when(
                 libc::SYS_socket,
-                families.iter().map(|family| (0, Ne, *family as u64)),
+                families.iter().map(|family| (0, Ne(*family as u64))),
             ),
         }
     }
-
-    fn compile(&self, verdict: u32) -> io::Result<BpfProgram> {
-        let condition = |(position, compare, value): &Condition| {
-            SeccompCondition::new(*position, SeccompCmpArgLen::Dword, compare.clone(), *value)
-        };
-        let rule = |conditions: &Vec<Condition>| {
-            SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)
-        };
-        let build = || -> Result<BpfProgram, seccompiler::BackendError> {
-            let rules = self.0.iter().map(|(call, rules)| {
-                Ok((*call, rules.iter().map(rule).collect::<Result<_, _>>()?))
-            });
-            let rules = rules.collect::<Result<_, seccompiler::BackendError>>()?;
-            SeccompFilter::new(
-                rules,
-                SeccompAction::Allow,
-                SeccompAction::Log,
-                std::env::consts::ARCH.try_into()?,
-            )?
-            .try_into()
-        };
-        let mut program = build().map_err(io::Error::other)?;
-        // seccompiler cannot say "notify", so every filter is built with `Log`, which is then
-        // replaced.
-        let is_match = |step: &&mut sock_filter| {
-            u32::from(step.code) == libc::BPF_RET && step.k == libc::SECCOMP_RET_LOG
-        };
-        program
-            .iter_mut()
-            .filter(is_match)
-            .for_each(|step| step.k = verdict);
-        // x32 calls pass the check of the architecture, under other numbers.
-        let step = |code: u32, k, jf| sock_filter {
-            code: code as u16,
-            jt: 0,
-            jf,
-            k,
-        };
-        let refuse_x32 = [
-            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-            step(libc::BPF_JMP | libc::BPF_JGE, 0x4000_0000, 1),
-            step(libc::BPF_RET, failure(libc::ENOSYS), 0),
-        ];
-        Ok(refuse_x32.into_iter().chain(program).collect())
-    }
-
-    fn enforce(&self, errno: libc::c_int) -> io::Result<()> {
-        install(&self.compile(failure(errno))?)
-    }
-}
-
-fn failure(errno: libc::c_int) -> u32 {
-    libc::SECCOMP_RET_ERRNO | errno as u32
 }
 
 pub fn confine_in_namespaces() -> io::Result<()> {
-    let mut refusals = Refusals::common();
+    let mut refusals = Filter::common();
     // Other families, such as vsock, pay no heed to network namespaces.
     refusals.sockets_except(&[
         libc::AF_UNIX,
@@ -207,7 +140,7 @@ pub fn confine_in_namespaces() -> io::Result<()> {
         libc::AF_INET6,
         libc::AF_NETLINK,
     ]);
-    refusals.steering(CELL).enforce(libc::ENOSYS)
+    install(&refusals.steering(CELL).compile())
 }
 
 /// Refuses what Landlock cannot scope.
@@ -216,9 +149,8 @@ pub fn confine_on_bare_host(
     has_host_network: bool,
     is_supervised: bool,
 ) -> io::Result<()> {
-    // Programs fall back to older calls when one seems to be missing, but not when it is forbidden.
-    let mut missing = Refusals::common();
-    let mut forbidden = Refusals::default();
+    let mut filter = Filter::common();
+    let forbidden = filter.forbidden();
     forbidden.always(&SHARED_WITH_THE_HOST);
     let mut families = if has_host_network {
         vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]
@@ -233,17 +165,17 @@ pub fn confine_on_bare_host(
         forbidden.when(libc::SYS_socketpair, [has_bits(1, libc::SOCK_DGRAM)]);
     }
     forbidden.sockets_except(&families);
-    forbidden.when(libc::SYS_prlimit64, [(0, Ne, 0)]);
+    forbidden.when(libc::SYS_prlimit64, [(0, Ne(0))]);
     for call in [libc::SYS_setpriority, libc::SYS_ioprio_set] {
         let own_process = if call == libc::SYS_setpriority { 0 } else { 1 };
         forbidden
-            .when(call, [(0, Ne, own_process)])
-            .when(call, [(1, Ne, 0)]);
+            .when(call, [(0, Ne(own_process))])
+            .when(call, [(1, Ne(0))]);
     }
     for call in SCHEDULING {
-        forbidden.when(call, [(0, Ne, 0)]);
+        forbidden.when(call, [(0, Ne(0))]);
     }
-    forbidden.when(libc::SYS_ioctl, [(1, Eq, libc::TIOCSTI as _)]);
+    forbidden.when(libc::SYS_ioctl, [(1, Eq(libc::TIOCSTI as _))]);
     if !is_supervised {
         forbidden.unsupervisable().always(supervisor::ATTRIBUTES);
     }
@@ -256,15 +188,14 @@ pub fn confine_on_bare_host(
             for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
                 forbidden.when(
                     call,
-                    [(position, MaskedEq(mask), (libc::O_TRUNC | mode) as u64)],
+                    [(position, Masked(mask, (libc::O_TRUNC | mode) as u64))],
                 );
             }
         }
         forbidden.always(&[libc::SYS_truncate]);
-        missing.always(&[libc::SYS_openat2]);
+        filter.missing().always(&[libc::SYS_openat2]);
     }
-    missing.enforce(libc::ENOSYS)?;
-    forbidden.enforce(libc::EPERM)
+    install(&filter.compile())
 }
 
 /// Hands over every call that can change a file and, with `checks_reads`, each open of one.
@@ -274,14 +205,28 @@ pub fn hand_over(
     supervision: &Supervision,
 ) -> io::Result<Listener> {
     let checks_reads = supervision.checks_reads;
-    let mut handed = Refusals::default();
+    let mut filter = Filter::default();
+    // The supervisor could no longer read such a process. It is told that the call worked.
+    filter.giving(failure(0)).when(
+        libc::SYS_prctl,
+        [(0, Eq(libc::PR_SET_DUMPABLE as u64)), (1, Eq(0))],
+    );
+    let missing = filter.missing().unsupervisable();
+    if has_mounts {
+        missing.steering(SUPERVISOR);
+    }
+    // Its flags can change after they were read, so Landlock must be able to judge every open.
+    if checks_reads || landlock_abi < ABI_WITH_TRUNCATION {
+        missing.always(&[libc::SYS_openat2]);
+    }
+    let handed = filter.giving(libc::SECCOMP_RET_USER_NOTIF);
     handed
         .always(supervisor::CHANGING)
         .always(supervisor::ATTRIBUTES);
     if supervision.checks_sizes {
         handed.always(supervisor::STATUS);
     }
-    let lacks = |position, bits: libc::c_int| (position, MaskedEq(bits as u64), 0);
+    let lacks = |position, bits: libc::c_int| (position, Masked(bits as u64, 0));
     for &(call, at) in supervisor::OPENS {
         for bits in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
             handed.when(call, [has_bits(at, bits), lacks(at, libc::O_PATH)]);
@@ -290,68 +235,32 @@ pub fn hand_over(
             handed.when(call, [lacks(at, libc::O_PATH | libc::O_DIRECTORY)]);
         }
     }
-    let mut missing = Refusals::default();
-    missing.unsupervisable();
-    if has_mounts {
-        missing.steering(SUPERVISOR);
-    }
-    // Its flags can change after they were read, so Landlock must be able to judge every open.
-    if checks_reads || landlock_abi < ABI_WITH_TRUNCATION {
-        missing.always(&[libc::SYS_openat2]);
-    }
-    // The supervisor could no longer read such a process. It is told that the call worked.
-    let mut ignored = Refusals::default();
-    ignored.when(
-        libc::SYS_prctl,
-        [(0, Eq, libc::PR_SET_DUMPABLE as u64), (1, Eq, 0)],
-    );
-    let program = chain([
-        ignored.compile(failure(0))?,
-        missing.compile(failure(libc::ENOSYS))?,
-        handed.compile(libc::SECCOMP_RET_USER_NOTIF)?,
-    ]);
-    Listener::install(&program)
-}
-
-/// One filter in place of several, since each costs time to install. The first verdict counts.
-fn chain<const N: usize>(programs: [BpfProgram; N]) -> BpfProgram {
-    let mut whole = BpfProgram::new();
-    for next in programs {
-        let end = whole.len();
-        for (index, step) in whole.iter_mut().enumerate() {
-            if u32::from(step.code) == libc::BPF_RET && step.k == libc::SECCOMP_RET_ALLOW {
-                step.code = (libc::BPF_JMP | libc::BPF_JA) as u16;
-                step.k = (end - index - 1) as u32;
-            }
-        }
-        whole.extend(next);
-    }
-    whole
+    Listener::install(&filter.compile())
 }
 
 /// Before ABI 6, Landlock does not scope signals, and a filter cannot tell whose process an id is.
 /// So a command may signal only its own group as a whole.
-pub fn for_signals(landlock_abi: u32) -> io::Result<Option<BpfProgram>> {
+pub fn for_signals(landlock_abi: u32) -> Option<Vec<sock_filter>> {
     if landlock_abi >= 6 {
-        return Ok(None);
+        return None;
     }
-    let mut refusals = Refusals::default();
-    refusals.always(&[
+    let mut refusals = Filter::default();
+    refusals.forbidden().always(&[
         libc::SYS_tkill,
         libc::SYS_rt_sigqueueinfo,
         libc::SYS_rt_tgsigqueueinfo,
         libc::SYS_pidfd_send_signal,
     ]);
-    refusals.when(libc::SYS_kill, [(0, Ne, 0), (1, Ne, 0)]);
+    refusals.when(libc::SYS_kill, [(0, Ne(0)), (1, Ne(0))]);
     // Otherwise it could join its cell's group, and signal that.
-    refusals.when(libc::SYS_setpgid, [(1, Ne, 0)]);
+    refusals.when(libc::SYS_setpgid, [(1, Ne(0))]);
     // Go preempts its own threads with SIGURG, which other programs ignore.
-    refusals.when(libc::SYS_tgkill, [(2, Ne, libc::SIGURG as u64), (2, Ne, 0)]);
+    refusals.when(libc::SYS_tgkill, [(2, Ne(libc::SIGURG as u64)), (2, Ne(0))]);
     refusals
-        .when(libc::SYS_fcntl, [(1, Eq, libc::F_SETOWN as u64)])
-        .when(libc::SYS_fcntl, [(1, Eq, F_SETOWN_EX)]);
+        .when(libc::SYS_fcntl, [(1, Eq(libc::F_SETOWN as u64))])
+        .when(libc::SYS_fcntl, [(1, Eq(F_SETOWN_EX))]);
     refusals
-        .when(libc::SYS_ioctl, [(1, Eq, FIOSETOWN)])
-        .when(libc::SYS_ioctl, [(1, Eq, SIOCSPGRP)]);
-    refusals.compile(failure(libc::EPERM)).map(Some)
+        .when(libc::SYS_ioctl, [(1, Eq(FIOSETOWN))])
+        .when(libc::SYS_ioctl, [(1, Eq(SIOCSPGRP))]);
+    Some(refusals.compile())
 }

@@ -3,8 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use seccompiler::BpfProgram;
-
 use crate::sys::checked;
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS`, from Linux 6.6, and its one flag.
@@ -12,11 +10,11 @@ const SET_FLAGS: u32 = 0x4008_2104;
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// Safe between fork and exec.
-pub fn install(filter: &BpfProgram) -> io::Result<()> {
+pub fn install(filter: &[libc::sock_filter]) -> io::Result<()> {
     install_with(filter, 0).map(drop)
 }
 
-fn install_with(filter: &BpfProgram, flags: libc::c_ulong) -> io::Result<libc::c_long> {
+fn install_with(filter: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<libc::c_long> {
     let program = libc::sock_fprog {
         len: filter.len() as u16,
         filter: filter.as_ptr().cast_mut().cast(),
@@ -54,7 +52,7 @@ impl Notification {
 
 impl Listener {
     /// Fails with EBUSY if a filter of this process has a listener already.
-    pub fn install(filter: &BpfProgram) -> io::Result<Self> {
+    pub fn install(filter: &[libc::sock_filter]) -> io::Result<Self> {
         let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // From Linux 5.19, only a fatal signal can interrupt a call that has been received.
         let descriptor = match install_with(

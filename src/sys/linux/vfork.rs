@@ -9,7 +9,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use rustix::process::{Pid, WaitOptions};
-use seccompiler::BpfProgram;
 
 use crate::sys::checked;
 use crate::sys::spawn::Program;
@@ -18,7 +17,7 @@ use crate::sys::spawn::Program;
 #[derive(Default)]
 pub struct Restrictions {
     pub landlock_ruleset: Option<OwnedFd>,
-    pub seccomp_filter: Option<BpfProgram>,
+    pub seccomp_filter: Option<Vec<libc::sock_filter>>,
 }
 
 struct Child<'a> {
