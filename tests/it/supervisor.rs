@@ -118,7 +118,7 @@ fn ignoring_a_folder_in_the_same_call_uncovers_nothing_in_it() {
 }
 
 #[test]
-fn openat2_keeps_to_its_flags_or_is_missing() {
+fn openat2_is_missing() {
     let program = "
 import ctypes, os
 libc = ctypes.CDLL(None, use_errno=True)
@@ -127,18 +127,7 @@ for path in [b'new', b'../escape', b'.envrc']:
     print(0 if libc.syscall(437, -100, path, how, 24) >= 0 else ctypes.get_errno())
 ";
     let project = Project::new().with_shell();
-    let expected = if Host::has_namespaces() && landlock_sees_truncation(&project) {
-        "0\n18\n13\n"
-    } else {
-        "38\n38\n38\n"
-    };
-    assert_eq!(project.start().python(program).ok(), expected);
-}
-
-fn landlock_sees_truncation(project: &Project) -> bool {
-    !["ABI 1\n", "ABI 2\n"]
-        .iter()
-        .any(|old| project.cli("doctor").stdout.contains(old))
+    assert_eq!(project.start().python(program).ok(), "38\n38\n38\n");
 }
 
 #[test]

@@ -39,6 +39,7 @@ struct Builder<'a> {
     /// Where a supervisor does the writing.
     supervised: &'a [PathBuf],
     abi: ABI,
+    handled: BitFlags<AccessFs>,
     ruleset: RulesetCreated,
 }
 
@@ -47,10 +48,12 @@ impl<'a> Builder<'a> {
         abi: u32,
         scopes: BitFlags<Scope>,
         supervised: &'a [PathBuf],
+        unhandled: BitFlags<AccessFs>,
     ) -> Result<Self, SetupError> {
         let abi = ABI::from(abi as i32);
         let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let mut ruleset = built(strict.handle_access(AccessFs::from_all(abi)))?;
+        let handled = AccessFs::from_all(abi) & !unhandled;
+        let mut ruleset = built(strict.handle_access(handled))?;
         let scopes = scopes & Scope::from_all(abi);
         if !scopes.is_empty() {
             ruleset = built(ruleset.scope(scopes))?;
@@ -58,6 +61,7 @@ impl<'a> Builder<'a> {
         Ok(Self {
             supervised,
             abi,
+            handled,
             ruleset: built(ruleset.create())?,
         })
     }
@@ -77,10 +81,13 @@ impl<'a> Builder<'a> {
         };
         rights.set(AccessFs::ResolveUnix, with_sockets || kind.is_socket());
         rights &= if kind.is_dir() {
-            AccessFs::from_all(self.abi)
+            self.handled
         } else {
-            AccessFs::from_file(self.abi)
+            self.handled & AccessFs::from_file(self.abi)
         };
+        if rights.is_empty() {
+            return Ok(());
+        }
         built((&mut self.ruleset).add_rule(PathBeneath::new(target, rights))).map(drop)
     }
 
@@ -112,9 +119,10 @@ pub fn for_mount_view(
         BitFlags::empty()
     };
     let supervised = supervised_roots(layout);
-    let mut builder = Builder::new(abi, scopes, supervised)?;
-
-    builder.allow("/".as_ref(), Access::Read, false)?;
+    // All that is mounted may be read, and a read-only mount or the supervisor stops truncation.
+    // Handling either would have each open walk up to the root.
+    let unhandled = AccessFs::from_read(ABI::V1) | AccessFs::Truncate;
+    let mut builder = Builder::new(abi, scopes, supervised, unhandled)?;
     if supervised.iter().any(|root| root.starts_with("/dev")) {
         // A right on all of it would reach that root.
         for device in system::DEVICES.into_iter().chain(["/dev/pts"]) {
@@ -146,12 +154,19 @@ fn supervised_roots(layout: &Layout) -> &[PathBuf] {
 
 pub fn for_bare_host(layout: &Layout, abi: u32) -> Result<OwnedFd, SetupError> {
     let scopes = Scope::AbstractUnixSocket | Scope::Signal;
-    with_bare_grants(Builder::new(abi, scopes, supervised_roots(layout))?, layout)?.finish()
+    with_bare_grants(
+        Builder::new(abi, scopes, supervised_roots(layout), BitFlags::empty())?,
+        layout,
+    )?
+    .finish()
 }
 
 /// Without mounts, this is what holds the supervisor to the command's grants.
 pub fn for_supervisor(layout: &Layout, abi: u32) -> Result<OwnedFd, SetupError> {
-    let mut builder = with_bare_grants(Builder::new(abi, BitFlags::empty(), &[])?, layout)?;
+    let mut builder = with_bare_grants(
+        Builder::new(abi, BitFlags::empty(), &[], BitFlags::empty())?,
+        layout,
+    )?;
     builder.allow("/proc".as_ref(), Access::Read, false)?;
     builder.finish()
 }

@@ -170,7 +170,7 @@ pub fn confine(
         restrictions.seccomp_filter = seccomp::for_signals(abi);
     }
     if let Some((supervisor, supervision)) = supervisor.as_ref().zip(layout.supervision.as_ref()) {
-        match seccomp::hand_over(abi, has_mounts, supervision) {
+        match seccomp::hand_over(has_mounts, supervision) {
             Err(taken) if taken.raw_os_error() == Some(libc::EBUSY) => {
                 Err(SetupError::NoSupervisor(taken.into()))
             }

@@ -199,11 +199,7 @@ pub fn confine_on_bare_host(
 }
 
 /// Hands over every call that can change a file and, with `checks_reads`, each open of one.
-pub fn hand_over(
-    landlock_abi: u32,
-    has_mounts: bool,
-    supervision: &Supervision,
-) -> io::Result<Listener> {
+pub fn hand_over(has_mounts: bool, supervision: &Supervision) -> io::Result<Listener> {
     let checks_reads = supervision.checks_reads;
     let mut filter = Filter::default();
     // The supervisor could no longer read such a process. It is told that the call worked.
@@ -215,10 +211,8 @@ pub fn hand_over(
     if has_mounts {
         missing.steering(SUPERVISOR);
     }
-    // Its flags can change after they were read, so Landlock must be able to judge every open.
-    if checks_reads || landlock_abi < ABI_WITH_TRUNCATION {
-        missing.always(&[libc::SYS_openat2]);
-    }
+    // Its flags can change after they were read, and Landlock does not judge every open.
+    missing.always(&[libc::SYS_openat2]);
     let handed = filter.giving(libc::SECCOMP_RET_USER_NOTIF);
     handed
         .always(supervisor::CHANGING)

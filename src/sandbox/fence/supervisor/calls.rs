@@ -5,9 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use libc::c_long;
-use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, XattrFlags,
-};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use super::paths::Name;
@@ -16,7 +14,7 @@ use crate::sys::linux::StatusForm;
 
 const FCHMODAT2: c_long = 452;
 const CWD: u64 = libc::AT_FDCWD as u64;
-const OPEN_HOW_BYTES: u64 = 24;
+
 const MAX_XATTR_BYTES: u64 = 64 << 10;
 
 /// Each with the position of its flags. They are handed over only for some of those.
@@ -27,7 +25,6 @@ pub const OPENS: &[(c_long, u8)] = &[
 ];
 
 pub const CHANGING: &[c_long] = &[
-    libc::SYS_openat2,
     libc::SYS_mkdirat,
     libc::SYS_mknodat,
     libc::SYS_symlinkat,
@@ -236,15 +233,6 @@ pub fn decode(requester: &Requester) -> io::Result<Operation> {
 
     let operation = match requester.call.number {
         libc::SYS_openat => open(a, b, c, d)?,
-        libc::SYS_openat2 if d < OPEN_HOW_BYTES => return Err(Errno::INVAL.into()),
-        libc::SYS_openat2 => {
-            let [flags, mode, resolve] = requester.read_numbers(c)?;
-            let mut operation = open(a, b, flags, mode)?;
-            if let Operation::Open { name, .. } = &mut operation {
-                name.resolve = ResolveFlags::from_bits_retain(resolve);
-            }
-            operation
-        }
         libc::SYS_mkdirat => make(entry(a, b)?, NewNode::Folder(mode(c))),
         libc::SYS_mknodat => make(entry(a, b)?, special(c)),
         libc::SYS_symlinkat => make(entry(b, c)?, NewNode::Link(requester.read_path(a)?)),

@@ -34,7 +34,6 @@ pub struct Name {
     folder: i32,
     pub path: PathBuf,
     flags: AtFlags,
-    pub resolve: ResolveFlags,
 }
 
 impl Name {
@@ -43,7 +42,6 @@ impl Name {
             folder: folder as i32,
             path,
             flags,
-            resolve: ResolveFlags::empty(),
         }
     }
 
@@ -208,11 +206,10 @@ fn own_link(path: &Path, pid: u32) -> Option<(String, &Path)> {
 impl Requester<'_> {
     /// The supervisor follows no link in `/proc` but the process's own, since it can reach more.
     fn open_handle(&self, name: &Name, path: &Path, flags: OFlags) -> Result<OwnedFd, Halt> {
-        let is_plain = name.resolve.is_empty();
         let own_folder = self.without_proc_self(path)?;
-        let (base, rest) = match own_link(path, self.call.pid).filter(|_| is_plain) {
+        let (base, rest) = match own_link(path, self.call.pid) {
             Some((link, rest)) => (Some(self.follow(&link)?), rest),
-            None if path.is_absolute() && is_plain => (None, own_folder.as_deref().unwrap_or(path)),
+            None if path.is_absolute() => (None, own_folder.as_deref().unwrap_or(path)),
             None => (Some(self.descriptor(name.folder)?), path),
         };
         match base {
@@ -221,9 +218,9 @@ impl Requester<'_> {
                 let base = base.as_ref().map_or(CWD, AsFd::as_fd);
                 let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
                 let open = |resolve| rustix::fs::openat2(base, rest, flags, Mode::empty(), resolve);
-                match open(name.resolve | ResolveFlags::NO_MAGICLINKS) {
+                match open(ResolveFlags::NO_MAGICLINKS) {
                     // A real loop gives this error either way.
-                    Err(Errno::LOOP) if open(name.resolve).err() != Some(Errno::LOOP) => {
+                    Err(Errno::LOOP) if open(ResolveFlags::empty()).err() != Some(Errno::LOOP) => {
                         Err(Halt::LetThrough)
                     }
                     opened => Ok(opened?),
