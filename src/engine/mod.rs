@@ -20,6 +20,7 @@ pub use self::admission::{Admission, AdmissionError, Quotas, Slot};
 pub use self::backlog::{Backlog, Charge};
 pub use self::error::RunError;
 use self::pipes::Drain;
+pub use self::pipes::SparePipes;
 pub use self::state::{InputError, RunState};
 
 use crate::model::plan::Stream;
@@ -63,6 +64,7 @@ pub async fn run(
     permit: &Permit,
     state: &RunState,
     oversight: &Arc<Oversight>,
+    spares: &Arc<SparePipes>,
     time_spent: Duration,
 ) -> Status {
     let started = Instant::now();
@@ -71,7 +73,7 @@ pub async fn run(
         .timeout
         .map(|timeout| timeout.saturating_sub(time_spent));
     let deadline = time_left.and_then(|left| started.checked_add(left));
-    let mut status = try_run(sandbox, permit, state, oversight, deadline)
+    let mut status = try_run(sandbox, permit, state, oversight, spares, deadline)
         .await
         .unwrap_or_else(|error| Status::failed(&error));
     status.duration_ms = (time_spent + started.elapsed()).as_millis() as u64;
@@ -94,6 +96,7 @@ async fn try_run(
     permit: &Permit,
     state: &RunState,
     oversight: &Arc<Oversight>,
+    spares: &Arc<SparePipes>,
     deadline: Option<Instant>,
 ) -> Result<Status, RunError> {
     let masker = Masker::new(
@@ -102,8 +105,8 @@ async fn try_run(
             .flat_map(|context| context.secrets.clone())
             .collect(),
     )?;
-    let (mut stdout, to_stdout) = Drain::new(Stream::Stdout, masker.clone())?;
-    let (mut stderr, to_stderr) = Drain::new(Stream::Stderr, masker)?;
+    let (mut stdout, to_stdout) = Drain::new(Stream::Stdout, masker.clone(), spares.take()?);
+    let (mut stderr, to_stderr) = Drain::new(Stream::Stderr, masker, spares.take()?);
     let stop = Stop::at(deadline);
     let mut run = Run {
         sandbox,
@@ -156,9 +159,11 @@ async fn try_run(
     };
     // Closing the pipes can wait until the reply has gone out.
     let spent = (stdout, stderr, run.writers.clone());
+    let spares = spares.clone();
     tokio::spawn(async move {
         tokio::task::yield_now().await;
         drop(spent);
+        spares.refill();
     });
     Ok(run.conclude(error))
 }

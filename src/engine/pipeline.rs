@@ -165,6 +165,7 @@ impl Run<'_> {
             directory: &step.directory,
             streams: streams.descriptors(),
             oversight: self.oversight,
+            is_last: step.stages.len() == 1 && streams.descriptors()[0].is_none(),
             is_approved_fetch: executable.is_approved_fetch,
         };
         // A job runs long enough for the owner to save a secret beside it, and must outlast that.

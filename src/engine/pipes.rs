@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use std::sync::Mutex;
+
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use tokio::io::{AsyncWriteExt, Interest};
@@ -12,6 +14,7 @@ use super::RunState;
 use crate::model::Masker;
 use crate::model::plan::Stream;
 use crate::sandbox::SecretWatch;
+use crate::sys::sync::Lock;
 use crate::sys::{pipe, readiness};
 
 /// A pipe's usual size. A read that comes back this full shows a fast writer.
@@ -29,13 +32,36 @@ pub struct Drain {
     pub overflowed: bool,
 }
 
+/// The end that the server reads, then the end to write to.
+type OutputPipe = (readiness::Watched<OwnedFd>, OwnedFd);
+
+/// Pipes that are made after a reply, so that the next call need not wait for them.
+#[derive(Debug, Default)]
+pub struct SparePipes(Mutex<Vec<OutputPipe>>);
+
+fn output_pipe() -> io::Result<OutputPipe> {
+    let (reader, writer) = pipe::new()?;
+    rustix::io::ioctl_fionbio(&reader, true)?;
+    Ok((readiness::watch(reader, Interest::READABLE)?, writer))
+}
+
+impl SparePipes {
+    pub(super) fn take(&self) -> io::Result<OutputPipe> {
+        let spare = self.0.locked().pop();
+        spare.map_or_else(output_pipe, Ok)
+    }
+
+    pub(super) fn refill(&self) {
+        let mut spares = self.0.locked();
+        let missing = spares.len()..Stream::BOTH.len();
+        spares.extend(missing.map_while(|_| output_pipe().ok()));
+    }
+}
+
 impl Drain {
     /// Also returns the end to write to.
-    pub fn new(stream: Stream, masker: Masker) -> io::Result<(Self, OwnedFd)> {
-        let (reader, writer) = pipe::new()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
-        let pipe = readiness::watch(reader, Interest::READABLE)?;
-        Ok((
+    pub fn new(stream: Stream, masker: Masker, (pipe, writer): OutputPipe) -> (Self, OwnedFd) {
+        (
             Self {
                 stream,
                 pipe,
@@ -44,7 +70,7 @@ impl Drain {
                 overflowed: false,
             },
             writer,
-        ))
+        )
     }
 
     /// Fills the buffer. Returns whether there may be more to read at once.

@@ -30,6 +30,8 @@ pub struct Command<'a> {
     pub oversight: &'a Arc<Oversight>,
     /// It is git, and a person has approved its download.
     pub is_approved_fetch: bool,
+    /// No other stage is to start after it, and no input is to be fed to it.
+    pub is_last: bool,
 }
 
 fn act(directory: &Path, action: CellAction) -> Request {
@@ -92,6 +94,7 @@ impl Sandbox {
                 env: environment::for_cell(&command.env, &lease, scratch.as_ref()),
                 streams: command.streams.map(|stream| stream.is_some()),
                 time_left: stop.time_left(),
+                is_last: command.is_last,
             };
             exchange(
                 lease,

@@ -104,6 +104,8 @@ pub struct Launch {
     pub streams: [bool; 3],
     /// The cell keeps the time too, so that a server that stands still cannot prolong it.
     pub time_left: Option<Duration>,
+    /// Nothing waits for its start, so a quick command's two replies can wake the server once.
+    pub is_last: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

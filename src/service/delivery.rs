@@ -159,6 +159,7 @@ impl Service {
                     &permit,
                     &shared,
                     &oversight,
+                    &service.spare_pipes,
                     planning_time,
                 )
                 .await;

@@ -24,6 +24,7 @@ impl Service {
             audit,
             jobs: Default::default(),
             quotas: Default::default(),
+            spare_pipes: Arc::default(),
             recorder: Default::default(),
             has_told_of_supervisor: Default::default(),
             session_approvals: Default::default(),

@@ -22,7 +22,7 @@ pub use self::caller::{Caller, Identity};
 pub use self::error::CallError;
 use crate::audit::{AuditLog, Entry};
 use crate::changes::Recorder;
-use crate::engine::{Backlog, Quotas};
+use crate::engine::{Backlog, Quotas, SparePipes};
 use crate::jobs::{Job, Jobs, Owner};
 use crate::model::plan::Plan;
 use crate::model::redact::redact_argv;
@@ -46,6 +46,7 @@ pub struct Service {
     audit: Arc<AuditLog>,
     quotas: Quotas,
     recorder: Arc<Recorder>,
+    spare_pipes: Arc<SparePipes>,
     has_told_of_supervisor: AtomicBool,
     session_approvals: SessionApprovals,
     /// By the caller's name.

@@ -26,6 +26,8 @@ const GRACE: Duration = Duration::from_millis(200);
 /// Time for a command's helpers to end by themselves, as git's maintenance does after a commit.
 const LINGER: Duration = Duration::from_millis(30);
 
+const QUICK_COMMAND: Duration = Duration::from_millis(2);
+
 struct CellProcess {
     channel: Channel,
     watch: ChildWatch,
@@ -213,6 +215,9 @@ impl CellProcess {
             Ok(child) => child,
             Err(error) => return self.reply(CellReply::Failed(error.into())),
         };
+        if run.is_last {
+            self.watch.await_child(QUICK_COMMAND);
+        }
         let report = self
             .reply(CellReply::Done)
             .and_then(|()| self.wait_for(child, deadline));

@@ -7,7 +7,7 @@ mod nursery;
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -38,6 +38,16 @@ impl ChildWatch {
             signals,
             handler: signal_hook::low_level::pipe::register(libc::SIGCHLD, sender)?,
         })
+    }
+
+    /// Returns when a child ends, or after `limit`. `wait` still reports that end.
+    fn await_child(&self, limit: Duration) {
+        let limit = Timespec::try_from(limit).unwrap_or_default();
+        // The signal itself interrupts it.
+        let _ = rustix::event::poll(
+            &mut [PollFd::new(&self.signals, PollFlags::IN)],
+            Some(&limit),
+        );
     }
 
     fn wait(&mut self, channel: &Channel, deadline: Option<Instant>) -> io::Result<Event> {
