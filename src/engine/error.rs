@@ -24,7 +24,7 @@ pub enum RunError {
     Io(#[from] io::Error),
     #[error(
         "The command was stopped, and its later output dropped: the user saved {} while it ran, \
-         and it may have read that secret. Run it again. A background job is not stopped for this.",
+         and it may have read that secret. Run it again.",
         quote(.0)
     )]
     SecretExposed(std::path::PathBuf),

@@ -81,6 +81,7 @@ const PHRASES: [(Symptom, &[&str]); 15] = [
         &[
             "permission denied",
             "operation not permitted",
+            "replaced while being copied",
             "eacces",
             "eperm",
         ],

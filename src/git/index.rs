@@ -57,6 +57,17 @@ pub fn has_prefix(git_dir: &Path, hash_bytes: usize, prefix: &[u8]) -> Result<bo
     Ok(found)
 }
 
+/// Whether a file whose path ends in `name` has this object.
+pub fn has_object(bytes: &[u8], object: &[u8], name: &[u8]) -> bool {
+    let mut found = false;
+    if memchr::memmem::find(bytes, object).is_some() {
+        each_entry(bytes, object.len(), |entry| {
+            found |= entry.object_and_flags.starts_with(object) && entry.name.ends_with(name);
+        });
+    }
+    found
+}
+
 /// Whether the index is empty, or was made from a file that is still in `work_tree`.
 pub fn is_of(git_dir: &Path, hash_bytes: usize, work_tree: &Path) -> Result<bool, ReadError> {
     let bytes = reading::read(&git_dir.join("index"), MAX_INDEX_BYTES)?.unwrap_or_default();
@@ -92,7 +103,7 @@ impl Files {
         each_entry(&index, hash_bytes, |entry| {
             let start = files.bytes.len();
             // Names that share their starts could otherwise take far more room than the index.
-            if start < MAX_INDEX_BYTES as usize {
+            if start < MAX_INDEX_BYTES as usize && !entry.is_only_intended() {
                 files.names.push((start, start + entry.name.len()));
                 files.bytes.extend(entry.name);
                 files.bytes.extend(&entry.object_and_flags[..hash_bytes]);
@@ -127,6 +138,14 @@ struct IndexEntry<'a> {
     inode: &'a [u8],
     mode: &'a [u8],
     object_and_flags: &'a [u8],
+}
+
+impl IndexEntry<'_> {
+    /// As after `git add -N`. Its flags are then extended ones.
+    fn is_only_intended(&self) -> bool {
+        let has_extended_flags = self.object_and_flags.len().is_multiple_of(4);
+        has_extended_flags && matches!(self.object_and_flags, [.., high, _] if high & 0x20 != 0)
+    }
 }
 
 /// Returns where the entries end. It stops where the index is cut short, as git does.

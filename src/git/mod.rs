@@ -270,6 +270,15 @@ pub fn referenced_by(
     Ok(())
 }
 
+/// Whether the bytes of an index give this content to a file with the name that `path` has.
+pub fn is_staged_in(index: &[u8], path: &Path, content: &[u8]) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    gix_hash::Kind::all().iter().any(|hash| {
+        objects::blob_id(*hash, content)
+            .is_some_and(|id| index::has_object(index, id.as_slice(), name))
+    })
+}
+
 pub fn is_sample_hook(hook: &Path) -> bool {
     hook.extension().is_some_and(|ending| ending == "sample")
 }
@@ -324,25 +333,32 @@ pub fn effective_path(repository: &Repository, key: &str) -> Option<(Vec<u8>, Pa
         home_dir: home.as_deref(),
         ..Default::default()
     };
+    let branch = refs::branch(repository);
     let conditions = includes::conditional::Context {
         git_dir: Some(&repository.git_dir),
-        branch_name: None,
-    };
-    let options = init::Options {
-        includes: includes::Options::follow(interpolate, conditions),
-        ..Default::default()
+        branch_name: branch.as_deref().and_then(|name| name.try_into().ok()),
     };
     let files = [SYSTEM_CONFIG.into()]
         .into_iter()
         .chain(global_configs())
-        .chain([repository.common_dir.join("config")])
-        .filter(|file| file.is_file());
-    let config = File::from_paths_metadata(
-        files.map(|file| Metadata::from(Source::User).at(file)),
-        options,
-    );
+        .chain([
+            repository.common_dir.join("config"),
+            repository.git_dir.join("config.worktree"),
+        ])
+        .filter(|file| file.is_file())
+        .map(|file| Metadata::from(Source::User).at(file));
+    let with = |includes| init::Options {
+        includes,
+        ..Default::default()
+    };
+    // A condition in one file may be about a remote in a later one.
+    let mut config =
+        File::from_paths_metadata(files, with(includes::Options::no_follow())).ok()??;
+    config
+        .resolve_includes(with(includes::Options::follow(interpolate, conditions)))
+        .ok()?;
     let mut source = PathBuf::new();
-    let value = config.ok()??.string_filter(key, |metadata| {
+    let value = config.string_filter(key, |metadata| {
         source = metadata.path.clone().unwrap_or_default();
         true
     })?;

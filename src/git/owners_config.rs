@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::settings::{self, Setting};
 use super::{ReadError, as_path, global_configs, in_config_home, reading, without_prefix};
 use crate::model::text::sha256;
-use crate::sys::user;
+use crate::sys::{fs, user};
 
 /// Git's own bound.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -50,6 +50,8 @@ pub struct OwnersConfig {
     pub sources: Vec<PathBuf>,
     /// What git must be able to read.
     pub files: Vec<PathBuf>,
+    /// Filters that cannot work inside. Git would take a file as it is when one fails.
+    pub broken_filters: Vec<Vec<u8>>,
     /// Names or paths.
     pub programs: Vec<String>,
 }
@@ -123,11 +125,14 @@ impl OwnersConfig {
         let mut copied = Vec::new();
         for setting in self.read_settings(file)? {
             let kept = if is_granted {
-                Some(setting)
+                Some(setting.clone())
             } else {
                 setting.without_credential()
             };
-            let Some(mut setting) = kept else { continue };
+            let Some(mut setting) = kept else {
+                self.note_broken(&setting);
+                continue;
+            };
             if IDENTITY_SECTIONS.contains(&setting.section.as_str())
                 && !wanted.with_identity
                 && !is_granted
@@ -144,14 +149,8 @@ impl OwnersConfig {
                 setting.subsection = setting
                     .subsection
                     .map(|condition| anchored(condition, folder));
-            } else if !self.note_named(&setting) && setting.section == "filter" {
-                // Git takes a file as it is when a filter fails, unless it is told not to.
-                let (name, value) = ("required".into(), "true".into());
-                copied.push(Setting {
-                    name,
-                    value,
-                    ..setting.clone()
-                });
+            } else {
+                self.note_named(&setting);
             }
             copied.push(setting);
         }
@@ -166,6 +165,12 @@ impl OwnersConfig {
         while let Some((file, depth)) = pending.pop() {
             let all = self.read_settings(&file).unwrap_or_default();
             let kept: Vec<_> = all.iter().filter_map(Setting::without_credential).collect();
+            for dropped in all
+                .iter()
+                .filter(|setting| setting.without_credential().is_none())
+            {
+                self.note_broken(dropped);
+            }
             for setting in &kept {
                 if setting.is_include() && self.may_include(depth) {
                     let folder = file.parent().unwrap_or(&file);
@@ -185,8 +190,25 @@ impl OwnersConfig {
         Ok(with_credentials)
     }
 
-    /// Returns false if the setting names a file that may be secret, and so stays out of reach.
-    fn note_named(&mut self, setting: &Setting) -> bool {
+    fn note_broken(&mut self, setting: &Setting) {
+        let filter = setting
+            .subsection
+            .clone()
+            .filter(|_| setting.section == "filter");
+        self.broken_filters.extend(filter);
+    }
+
+    /// Git passes over a hook that is a link to nothing.
+    pub fn add_hooks(&mut self, folder: &Path) {
+        self.sources.push(folder.into());
+        for hook in reading::list(folder).unwrap_or_default() {
+            let target = hook.read_link().ok().filter(|_| fs::is_executable(&hook));
+            self.files.extend(target.map(|target| folder.join(target)));
+        }
+    }
+
+    /// A file that a program is given may be secret, and stays out of reach.
+    fn note_named(&mut self, setting: &Setting) {
         let outside = |word: &[u8]| {
             let path = Path::new(OsStr::from_bytes(word));
             let path = path
@@ -197,14 +219,18 @@ impl OwnersConfig {
         };
         if is_among(setting, &NAMING_FILES) {
             let file = outside(&without_prefix(setting.value.clone()));
-            self.files
-                .extend(file.filter(|file| !user::is_root_or_home(file)));
+            if let Some(file) = file.filter(|file| !user::is_root_or_home(file)) {
+                if setting.is("core", "hookspath") {
+                    self.add_hooks(&file);
+                }
+                self.files.push(file);
+            }
         }
         if !is_among(setting, &NAMING_PROGRAMS) {
-            return true;
+            return;
         }
         let words = shlex::split(&String::from_utf8_lossy(&setting.value)).unwrap_or_default();
-        let mut is_in_reach = true;
+
         for (position, word) in words.iter().enumerate() {
             let is_program =
                 position == 0 || ["|", "&&", "||"].contains(&words[position - 1].as_str());
@@ -214,12 +240,11 @@ impl OwnersConfig {
             match outside(word.as_bytes()) {
                 Some(path) if is_program => self.programs.push(path.to_string_lossy().into()),
                 Some(path) if is_script => self.files.push(path),
-                Some(path) => is_in_reach &= !path.is_file(),
+                Some(path) if path.is_file() => self.note_broken(setting),
                 None if is_program && !word.contains('/') => self.programs.push(word.clone()),
-                None => {}
+                _ => {}
             }
         }
-        is_in_reach
     }
 }
 
@@ -227,7 +252,7 @@ impl OwnersConfig {
 fn anchored(condition: Vec<u8>, folder: &Path) -> Vec<u8> {
     for kind in ["gitdir:", "gitdir/i:"] {
         if let Some(rest) = condition.strip_prefix(format!("{kind}./").as_bytes()) {
-            let folder = crate::sys::fs::real_path(folder);
+            let folder = fs::real_path(folder);
             return [kind.as_bytes(), folder.as_os_str().as_bytes(), b"/", rest].concat();
         }
     }

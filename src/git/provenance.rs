@@ -6,7 +6,7 @@
 //!
 //! The record is text. After its heading, each line is a `Source`'s letter, a space and a hash.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -93,20 +93,16 @@ impl Version {
     }
 
     fn digest(&self, path: &Path) -> Option<String> {
-        let Self::File {
-            content,
-            is_executable,
-        } = self
-        else {
-            return None;
+        let (kind, content) = match self {
+            Self::File {
+                content,
+                is_executable,
+            } => (u8::from(*is_executable), &content[..]),
+            Self::Folder => (2, &[][..]),
+            Self::Link(_) | Self::Any => return None,
         };
         Some(sha256(
-            [
-                path.as_os_str().as_bytes(),
-                &[0, u8::from(*is_executable)],
-                content,
-            ]
-            .concat(),
+            [path.as_os_str().as_bytes(), &[0, kind], content].concat(),
         ))
     }
 }
@@ -168,10 +164,7 @@ impl Provenance {
         let was_idle = busy.metadata()?.len() == 0;
         busy.lock_shared()?;
         busy.set_len(1)?;
-        // A stash keeps older ids out of sight, which the owner's next `drop` would bring forth.
-        record.add(sources_of(git_dir, |name| {
-            was_idle && !name.ends_with("stash")
-        })?)?;
+        record.add(sources_of(git_dir, |_| was_idle)?)?;
         Ok(Self {
             git_dir: git_dir.into(),
             record: path,
@@ -204,8 +197,21 @@ impl Provenance {
 
     /// Git may bring back a version that it has taken away, as `stash pop` does.
     pub fn note_standing(&self, path: &Path, version: &Version) -> io::Result<()> {
-        let digest = version.digest(path).map(|digest| (Source::Stood, digest));
-        Record::open(&self.record)?.add(Vec::from_iter(digest))
+        let folders = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| !self.git_dir.starts_with(folder));
+        let digests = folders
+            .filter_map(|folder| Version::Folder.digest(folder))
+            .chain(version.digest(path));
+        Record::open(&self.record)?.add(digests.map(|digest| (Source::Stood, digest)).collect())
+    }
+
+    pub fn has_stood(&self, path: &Path, version: &Version) -> bool {
+        let entries = Record::open(&self.record).map_or(Vec::new(), |record| record.entries);
+        version
+            .digest(path)
+            .is_some_and(|digest| entries.contains(&(Source::Stood, digest)))
     }
 
     /// Whether one of the owner's commits has `version` at `path`, which lies in `work_tree`.
@@ -216,19 +222,16 @@ impl Provenance {
         path: &Path,
         version: &Version,
     ) -> Option<bool> {
-        let entries = self.look().ok()?.entries;
-        if version
-            .digest(path)
-            .is_some_and(|digest| entries.contains(&(Source::Stood, digest)))
-        {
+        if self.has_stood(path, version) {
             return Some(true);
         }
+        let entries = self.look().ok()?.entries;
         let objects = Objects::of(repository)?;
         let name = path.strip_prefix(work_tree).ok()?;
-        let mut tried = HashSet::new();
+        let mut tried = HashMap::new();
         let has_version = |commit: &Commit| {
             let entry = objects.entry(commit.tree, name);
-            entry.is_some_and(|entry| tried.insert(entry) && version.is(entry))
+            entry.is_some_and(|entry| *tried.entry(entry).or_insert_with(|| version.is(entry)))
         };
         let as_id = |(source, hash): &(Source, String)| {
             let id = ObjectId::from_hex(hash.as_bytes()).ok();
@@ -257,14 +260,17 @@ fn sources_of(
     Ok(seen)
 }
 
-/// Tries the owner's tips first, where a version nearly always is, and then all of their history.
+/// Whether the first commit to have what is wanted is the owner's. Theirs may also just carry on
+/// what a command has brought in.
+///
+/// It tries the owner's tips, where a version nearly always is, and then all of their history.
 fn search(
     objects: &Objects,
     tips: &[(Source, ObjectId)],
     mut is_wanted: impl FnMut(&Commit) -> bool,
 ) -> bool {
     let deadline = Instant::now() + SEARCH_TIME;
-    for depths in [[1, USUAL_COMMITS_OF_A_CALL], [usize::MAX; 2]] {
+    'searches: for depths in [[1, USUAL_COMMITS_OF_A_CALL], [usize::MAX; 2]] {
         let mut seen = HashSet::new();
         for (source, tip) in tips {
             let mut pending = vec![*tip];
@@ -285,8 +291,10 @@ fn search(
                 if Instant::now() > deadline {
                     return false;
                 }
-                if *source == Source::Owner && is_wanted(&commit) {
-                    return true;
+                match (is_wanted(&commit), source) {
+                    (false, _) => {}
+                    (true, Source::Owner) => return true,
+                    (true, _) => continue 'searches,
                 }
             }
         }

@@ -6,7 +6,7 @@ use gix_config::File;
 use gix_config::file::Metadata;
 
 use super::ReadError;
-use crate::model::redact::{holds_a_token, is_secret_name, redact_text, without_logins};
+use crate::model::redact::{has_redactions, holds_a_token, is_secret_name, without_logins};
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 /// No setting that leads git to another file can be spelled without one of these.
@@ -47,6 +47,16 @@ const INERT: [(&str, &str); 13] = [
     ),
 ];
 
+const SECRET_NAMES: [&str; 2] = ["smtppass", "extraheader"];
+/// In these sections, a name such as `key` or `signature` means no secret.
+const NAMED_BY_THE_OWNER: [&str; 5] = ["alias", "format", "pretty", "trailer", "gpg"];
+
+fn has_secret_argument(command: &str) -> bool {
+    let words = shlex::split(command).unwrap_or_else(|| vec![command.into()]);
+    words.len() > 1 && (words[0].ends_with("sshpass") || has_redactions(&words))
+        || (command.starts_with("--") && has_redactions(&words))
+}
+
 /// The section and the name are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Setting {
@@ -64,6 +74,12 @@ impl Setting {
             name: name.into(),
             value: value.into(),
         }
+    }
+
+    pub fn depends_on_branch(&self) -> bool {
+        self.subsection
+            .as_ref()
+            .is_some_and(|condition| condition.starts_with(b"onbranch:"))
     }
 
     pub fn is_include(&self) -> bool {
@@ -91,20 +107,29 @@ impl Setting {
             Ok(text) => without_logins(text).into_owned().into_bytes(),
             Err(_) => bytes.into(),
         };
+        // In a name, such as `url.*.insteadOf`, even a short login is likely to be a token.
+        let without_user = |subsection: &[u8]| {
+            let text = String::from_utf8_lossy(subsection);
+            let (scheme, rest) = text
+                .split_once("://")
+                .filter(|(scheme, _)| scheme.starts_with("http"))?;
+            let (login, host) = rest.split_once('@')?;
+            (!login.contains('/')).then(|| format!("{scheme}://{host}").into_bytes())
+        };
         let cleaned = Self {
-            subsection: self.subsection.as_deref().map(without_login),
+            subsection: (self.subsection.as_deref())
+                .map(|name| without_user(name).unwrap_or_else(|| without_login(name))),
             value: without_login(&self.value),
             ..self.clone()
         };
         let value = String::from_utf8_lossy(&cleaned.value);
-        let is_named_secret =
-            is_secret_name(&self.name) || ["smtppass", "extraheader"].contains(&self.name.as_str());
-        let is_secret = match self.section.as_str() {
-            "alias" => holds_a_token(&value),
-            "credential" => value.starts_with('!') && redact_text(&value) != value,
-            _ if self.is_inert() || ["true", "false"].contains(&&*value) => false,
-            _ => is_named_secret || holds_a_token(&value),
-        };
+        let is_named_secret = (is_secret_name(&self.name) || SECRET_NAMES.contains(&&*self.name))
+            && !NAMED_BY_THE_OWNER.contains(&&*self.section)
+            && !["true", "false"].contains(&&*value);
+        let is_proxy_login = self.name == "proxy" && value.contains('@');
+        let is_secret = is_named_secret
+            || is_proxy_login
+            || (self.section != "branch" && (holds_a_token(&value) || has_secret_argument(&value)));
         (!is_secret).then_some(cleaned)
     }
 }
@@ -193,4 +218,26 @@ pub fn parse(content: &[u8]) -> Option<Vec<Setting>> {
         }
     }
     Some(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_and_settings_that_only_sound_secret_stay() {
+        let secret = "[user]\ntoken = hunter2\n[url \"https://hunter2@a.example/\"]\ninsteadOf = a:\n\
+                      [http]\nproxy = me:hunter2@proxy:8080\n[credential]\nhelper = /bin/echo password=hunter2\n\
+                      [alias]\na = !curl -u me:hunter2 a.example\n[core]\nsshCommand = sshpass -p hunter2 ssh\n\
+                      [lfs \"a\"]\nargs = --password=hunter2\n";
+        let shown = String::from_utf8(without_credentials(secret.as_bytes()).unwrap()).unwrap();
+        assert_eq!(
+            shown,
+            "[url \"https://a.example/\"]\n\tinsteadof = \"a:\"\n"
+        );
+        let harmless = "[trailer \"s\"]\nkey = Signed-off-by\n[user]\nsigningKey = ABCD\n[log]\nshowSignature = true\n\
+                        [remote \"o\"]\nurl = https://me@a.example/token-service\n[alias]\nl = log --author me\n\
+                        [branch \"fix-auth\"]\nmerge = refs/heads/fix-auth\n";
+        assert_eq!(without_credentials(harmless.as_bytes()), None);
+    }
 }

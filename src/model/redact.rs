@@ -158,6 +158,11 @@ fn redact_word(word: &str, previous: &str) -> String {
     }
 }
 
+/// Whether an argument is known to be secret, by its name or its place.
+pub fn has_redactions(argv: &[String]) -> bool {
+    redact_argv(argv).iter().any(|word| word.contains(REDACTED))
+}
+
 pub fn redact_argv(argv: &[String]) -> Vec<String> {
     let previous = [""].into_iter().chain(argv.iter().map(String::as_str));
     let more =

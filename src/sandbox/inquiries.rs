@@ -80,6 +80,9 @@ impl Inquiries {
                     self.crossed.locked().extend(is_allowed.then_some(path));
                     channel.send(&is_allowed, &[])
                 }
+                Topic::Discard => {
+                    channel.send(&repositories.may_discard(&path, &self.secrets), &[])
+                }
                 Topic::Refs => {
                     repositories.begin(&path);
                     channel.send(&(), &[])

@@ -152,6 +152,8 @@ pub enum Topic {
     /// Git wants to put this there, or with `Version::Any` to take away what is there. Answered
     /// with whether it may.
     Crossing(Version),
+    /// A command wants to remove this protected file. Answered with whether one made it.
+    Discard,
     /// A command is about to change this git folder's refs. Answered with `()`, like those below.
     Refs,
     /// A command is about to write there.

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::ScanSpec;
-use super::secrets::MAX_SECRET_BYTES;
+use super::secrets::{MAX_SECRET_BYTES, Secrets};
 use crate::git::{Provenance, Repository, Staged, Version};
 use crate::sys::fs;
 
@@ -59,6 +59,20 @@ impl<'a> Repositories<'a> {
         self.judge(path, version) == Some(true)
     }
 
+    /// Whether a command made this protected file, or git has taken it away before. If so, git may later bring it back.
+    pub fn may_discard(&mut self, path: &Path, secrets: &Secrets) -> bool {
+        let is_own = secrets.is_own(path);
+        let repository = Repository::around(&self.spec.workspace, path);
+        let provenance = repository.and_then(|(_, repository)| self.begin(&repository.common_dir));
+        match provenance.zip(version_at(path)) {
+            Some((provenance, version)) if is_own => {
+                provenance.note_standing(path, &version).is_ok()
+            }
+            Some((provenance, version)) => provenance.has_stood(path, &version),
+            None => is_own,
+        }
+    }
+
     fn judge(&mut self, path: &Path, version: &Version) -> Option<bool> {
         let workspace = &self.spec.workspace;
         let (work_tree, repository) = Repository::around(workspace, path)?;
@@ -68,6 +82,11 @@ impl<'a> Repositories<'a> {
             self.staged.version_of(workspace, path)?;
         }
         let provenance = self.begin(&repository.common_dir)?;
+        if is_removal
+            && version_at(path).is_some_and(|version| provenance.has_stood(path, &version))
+        {
+            return Some(true);
+        }
         let is_owners = provenance.is_owners(&repository, work_tree, path, version)?;
         if is_owners && is_removal && !path.is_symlink() {
             provenance.note_standing(path, &version_at(path)?).ok()?;

@@ -118,6 +118,84 @@ fn a_version_that_a_command_committed_never_stands_at_a_protected_name() {
 }
 
 #[test]
+fn neither_a_second_name_for_a_ref_nor_the_owners_next_commit_adopts_a_commands_version() {
+    let project = repository(Project::ordinary().with_shell());
+    with_protected_branches(&project);
+    let mut client = project.start();
+    for way in [
+        "ln x .git/refs/heads/h",
+        "ln x y && mv y .git/refs/heads/h",
+        "ln .git/refs/heads/side z",
+    ] {
+        client
+            .sh(&format!(
+                "git rev-parse HEAD > x; git -c alias.l='!{way}' l"
+            ))
+            .failed();
+    }
+    let plant =
+        "git update-index --cacheinfo 100644,$(echo evil | git hash-object -w --stdin),.mcp.json";
+    client.sh(&format!("{plant} && git commit -qm evil")).ok();
+    project.on_host("echo more >> other.txt; git commit -qm later other.txt");
+    client.sh("git checkout -- .mcp.json").failed();
+    assert_eq!(project.read(".mcp.json"), "main\n");
+}
+
+#[test]
+fn a_commands_own_project_and_a_worktree_can_go_and_come_with_their_editor_settings() {
+    for project in repositories() {
+        with_protected_branches(&project);
+        project.on_host("git worktree add -q .worktrees/x side; printf '.worktrees\\nleft\\n' > .git/info/exclude");
+        project
+            .write(".vscode/settings.json", "stashed")
+            .on_host("git stash -q");
+        let mut client = project.start();
+        for script in [
+            "git switch -qc app && mkdir -p app/.vscode && echo a > app/.vscode/a.json && touch app/left",
+            "mv app web && git add -f web/.vscode && git commit -qm web",
+            "git switch -q main && test ! -e web/.vscode",
+            "git switch -q app && test -e web/.vscode/a.json",
+            "rm -r web && git worktree remove .worktrees/x && test ! -e .worktrees/x",
+            "git stash pop -q && grep -q stashed .vscode/settings.json",
+        ] {
+            let reply = client.sh(script);
+            assert_eq!((reply.ok(), &*reply.notes()), ("", ""), "{script}");
+        }
+    }
+}
+
+#[test]
+fn conditional_ignore_files_linked_hooks_and_a_repositorys_own_filters_hold_too() {
+    for project in repositories() {
+        project
+            .write(".env", "")
+            .write("../home/ignores", "*.private\n")
+            .write("../home/work.config", "[core]\nexcludesFile = ~/ignores\n")
+            .write("../home/rules", "s/a/b/\n")
+            .script("../home/refuse", "echo refused; exit 1");
+        project.on_host(
+            "git remote add o https://a.example/r; ln -s ~/refuse .git/hooks/pre-commit
+            git config filter.r.clean \"sed -f $HOME/rules\"; echo '*.u filter=r' > .git/info/attributes",
+        );
+        project.write("a.private", "");
+        let mut client = project.start();
+        for condition in [
+            "onbranch:main",
+            "hasconfig:remote.*.url:https://a.example/**",
+        ] {
+            project.write(
+                "../home/.gitconfig",
+                format!("[includeIf \"{condition}\"]\npath = work.config\n"),
+            );
+            assert_eq!(client.sh("git status --short").ok(), "", "{condition}");
+        }
+        let commit = "git -c user.name=a -c user.email=a@example.com commit --allow-empty -m a";
+        assert_has(client.sh(commit).failed().text(), &["refused"]);
+        client.sh("echo a > a.u; git add a.u").failed();
+    }
+}
+
+#[test]
 fn what_an_approved_fetch_brings_is_the_owners_and_what_a_plain_one_brings_is_not() {
     let project = repository(Project::ordinary().with_shell()).set("presets=['git']");
     project.on_host("git clone -q . far; echo far > .git/info/exclude; git remote add o far; cd far; git switch -qc new");

@@ -172,15 +172,50 @@ fn a_jobs_own_file_is_hidden_from_it_once_the_owner_adds_to_it() {
 #[test]
 fn a_job_that_holds_a_file_open_is_stopped_when_that_gains_a_secret() {
     for project in repositories() {
-        project.write(".env", "up\n").on_host("git add .env");
+        project
+            .write(".env", "up\n")
+            .write(".npmrc", "up\n")
+            .on_host("git add .env");
         let mut client = project.start();
-        let job = client.background("sh -c 'tail -s 0.01 -f .env'");
-        client.await_output(&job, "up");
-        project.on_host("echo B=hunter2 >> .env");
-        let reply = client.job("wait", &job);
-        assert_eq!(reply["stdout"], "up\n");
-        assert_has(reply.text(), &["was stopped", "`.env`"]);
+        for name in [".env", ".npmrc"] {
+            let job = client.background(&format!("sh -c 'tail -s 0.01 -f {name}'"));
+            client.await_output(&job, "up");
+            project.on_host(&format!("echo token=hunter2 >> {name}"));
+            let reply = client.job("wait", &job);
+            assert_eq!(reply["stdout"], "up\n");
+            assert_has(reply.text(), &["was stopped", name]);
+        }
     }
+}
+
+#[test]
+fn staging_uncovers_no_secret_for_good_and_never_takes_a_stand_in() {
+    for project in repositories() {
+        project.write(".env", "A=hunter2\n").on_host("git add .env");
+        let mut client = project.start();
+        client.sh("true").ok();
+        project.on_host("git reset -q");
+        assert_has(client.sh("cat .env").ok(), &["stand-in"]);
+        client.sh("git add -f .env").failed();
+        client.sh("git add -Nf .env").ok();
+        assert_has(client.sh("cat .env").ok(), &["stand-in"]);
+    }
+}
+
+#[test]
+fn the_owners_change_to_gits_config_does_not_uncover_its_password_for_a_running_call() {
+    let project = with_secrets_to_save();
+    project.on_host("git remote add o https://me:hunter2@a.example/r");
+    let mut client = project.start();
+    let call = begin_script(
+        &project,
+        &mut client,
+        "until [ -e end ]; do sleep 0.01; done; git remote -v",
+    );
+    project.on_host("git config a.b c");
+    client.await_log("covered");
+    project.write("end", "");
+    assert_has(client.reply(call).ok(), &["https://a.example/r"]);
 }
 
 /// The ways in which people save, for a secret that is there, a new one, and one of the owner's.

@@ -79,6 +79,12 @@ pub struct Claims {
     pub control: Option<(Control, PathBuf)>,
 }
 
+impl Claims {
+    pub fn is_only_tool_setting(&self) -> bool {
+        self.tool_setting.is_some() && self.hidden.is_none() && self.protected.is_none()
+    }
+}
+
 /// A built-in name that agents or editors act on.
 pub struct ToolSetting {
     pub root: PathBuf,

@@ -4,7 +4,7 @@ mod claims;
 mod repository;
 
 use std::fs::{FileType, Permissions, set_permissions};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,10 @@ pub trait Actor {
     /// It may write at a hidden name, and what it puts there is to be its own.
     fn will_write(&mut self, path: &Path);
     fn will_change_refs(&mut self, git_dir: &Path);
+    /// An earlier call made the file, and nobody has changed it.
+    fn may_discard(&mut self, path: &Path) -> bool;
+    /// The folder has a `.git`, or had one during this command.
+    fn is_work_tree(&mut self, folder: &Path) -> bool;
 }
 
 #[derive(Debug, PartialEq)]
@@ -152,14 +156,13 @@ impl Protection {
     }
 
     fn note_refs(&self, path: &Path, actor: &mut impl Actor) {
-        let Some(git_dir) = self.names.spec.scan.git_dir_of(path) else {
-            return;
-        };
-        let first = path
-            .strip_prefix(git_dir)
-            .ok()
-            .and_then(|rest| rest.iter().next());
-        if !first.is_some_and(|name| NO_REFS.iter().any(|listed| name == *listed)) {
+        if let Some(git_dir) = self
+            .names
+            .spec
+            .scan
+            .git_dir_of(path)
+            .filter(|_| self.holds_refs(path))
+        {
             actor.will_change_refs(git_dir);
         }
     }
@@ -231,7 +234,8 @@ impl Protection {
             }
             let before = Subject::on_disk(&old, kind.is_dir());
             let claims_before = self.names.claims(&before);
-            if old != from {
+            // A folder inside it is judged by its files.
+            if old != from && !(kind.is_dir() && claims_before.is_only_tool_setting()) {
                 self.check_masks(Act::Remove, &before, &claims_before, actor)
                     .or_else(|_| deny(from, Ground::HoldsMask))?;
             }
@@ -270,6 +274,13 @@ impl Protection {
         let claims = self.names.claims(after);
         self.check_masks(act, after, &claims, actor)?;
         self.check_repository(act, after, actor)?;
+        let has_other_names = || {
+            old.symlink_metadata()
+                .is_ok_and(|file| file.is_file() && file.nlink() > 1)
+        };
+        if self.holds_refs(after.path) && !self.holds_refs(old) && has_other_names() {
+            return deny(after.path, Ground::GitControl);
+        }
         self.note_refs(after.path, actor);
         match &claims.control {
             Some(control) => {
@@ -277,6 +288,27 @@ impl Protection {
             }
             None => Ok(()),
         }
+    }
+
+    /// Whether a tool's setting may go with the folder `project`. The workspace's own never does.
+    fn is_expendable(&self, subject: &Subject, project: &Path, actor: &mut impl Actor) -> bool {
+        let workspace = &self.names.spec.scan.workspace;
+        let mut nested = project.ancestors().take_while(|above| above != workspace);
+        project != workspace
+            && (nested.any(|above| actor.is_work_tree(above))
+                || (subject.is_folder
+                    && subject
+                        .path
+                        .read_dir()
+                        .is_ok_and(|mut entries| entries.next().is_none()))
+                || actor.may_discard(subject.path))
+    }
+
+    /// A second name would let a ref change unseen.
+    pub fn holds_refs(&self, path: &Path) -> bool {
+        let git_dir = self.names.spec.scan.git_dir_of(path);
+        let inside = git_dir.and_then(|git_dir| path.strip_prefix(git_dir).ok());
+        inside.is_some_and(|inside| !NO_REFS.iter().any(|name| inside.starts_with(name)))
     }
 
     fn check_masks(
@@ -312,7 +344,9 @@ impl Protection {
             // Nobody's editor has a new folder open, and packages are full of such names.
             let is_new = (subject.is_carried(&setting.project) || actor.has_made(&setting.project))
                 && (!exists(&setting.root) || actor.has_made(&setting.root));
-            if !is_new {
+            let may_go =
+                is_removal && !is_new && self.is_expendable(subject, &setting.project, actor);
+            if !is_new && !may_go {
                 return deny(&setting.root, Ground::Protected);
             }
         }
@@ -322,8 +356,10 @@ impl Protection {
         {
             return deny(path, Ground::Protected);
         }
-        let is_hidden = claims.secret.is_some() || claims.hidden.as_deref() == Some(path);
-        if is_hidden && !matches!(act, Act::Remove | Act::SetAttributes) {
+        let is_masked = claims.secret.is_some()
+            || claims.hidden.as_deref() == Some(path)
+            || (claims.tool_setting.is_some() && !subject.is_folder);
+        if is_masked && !matches!(act, Act::Remove | Act::SetAttributes) {
             actor.will_write(path);
         }
         Ok(())

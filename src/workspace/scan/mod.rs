@@ -188,7 +188,7 @@ impl Scan {
         self.saves.advance();
         self.watch.drain(|event| {
             if event.kind == EventKind::Written {
-                return self.secret_files.note_write(event.watch);
+                return self.secret_files.note_write(event.watch, self.saves.now);
             }
             let folder = self.by_watch.get(&event.watch);
             let Some(folder) = folder.filter(|_| !event.name.is_empty()) else {
@@ -199,12 +199,13 @@ impl Scan {
                 let is_built_in = SecretKind::of(folder, &event.name).is_some();
                 self.patterns.hides(&path, false, is_built_in)
             };
-            if event.kind == EventKind::Arrived && may_be_hidden() {
+            let is_known = self.secret_files.by_path.contains_key(&path);
+            if event.kind == EventKind::Arrived && (is_known || may_be_hidden()) {
                 self.saves.note_arrival(path.clone());
             }
             let may_alter_listing = || {
                 self.found.get(&path) == Some(&Finding::Unlistable)
-                    || self.secret_files.by_path.contains_key(&path)
+                    || is_known
                     || (self.folders.contains_key(&path) && path.join(".").read_dir().is_err())
             };
             if event.kind != EventKind::Attributes || may_alter_listing() {
@@ -299,8 +300,15 @@ impl Scan {
         if std::mem::take(&mut self.must_follow_gitlinks) || self.generation != generation_before {
             self.follow_gitlinks();
         }
-        if self.secret_files.judge(&self.spec) {
+        if self.secret_files.judge(&self.spec, self.saves.now) {
             self.generation += 1;
+            let configs = self
+                .secret_files
+                .hidden()
+                .filter(|(_, file)| file.kind == SecretKind::GitConfig);
+            configs
+                .filter_map(|(path, _)| path.parent())
+                .for_each(|folder| self.saves.observe(folder));
         }
     }
 
@@ -532,7 +540,8 @@ impl Scan {
             self.record(path.clone(), finding);
         }
         if let Some(secret) = secret {
-            self.secret_files.add(path.clone(), secret, &mut self.watch);
+            self.secret_files
+                .add(path.clone(), secret, self.saves.now, &mut self.watch);
         }
         if finding == Some(Finding::Hidden)
             || secret.is_some_and(|kind| kind != SecretKind::GitConfig)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{ScanSpec, below};
+use super::{Moment, ScanSpec, below};
 use crate::sys::fs::Stamp;
 use crate::sys::inotify::{WatchFor, Watches};
 use crate::workspace::secrets::{SecretKind, Secrets, Visibility};
@@ -13,6 +13,8 @@ use crate::workspace::secrets::{SecretKind, Secrets, Visibility};
 pub struct SecretFile {
     pub kind: SecretKind,
     pub visibility: Visibility,
+    /// When it was found, or last written.
+    pub changed: Moment,
     watch: Option<i32>,
 }
 
@@ -43,7 +45,7 @@ impl SecretFiles {
     }
 
     /// It counts as open until `judge`.
-    pub fn add(&mut self, path: PathBuf, kind: SecretKind, watches: &mut Watches) {
+    pub fn add(&mut self, path: PathBuf, kind: SecretKind, changed: Moment, watches: &mut Watches) {
         // Two names of one file would share a watch.
         let watch = watches.add(&path, WatchFor::Writes);
         let watch = watch.filter(|watch| !self.by_watch.contains_key(watch));
@@ -56,6 +58,7 @@ impl SecretFiles {
             SecretFile {
                 kind,
                 visibility,
+                changed,
                 watch,
             },
         );
@@ -78,14 +81,21 @@ impl SecretFiles {
         was_hidden
     }
 
-    pub fn note_write(&mut self, watch: i32) {
-        self.to_judge.extend(self.by_watch.get(&watch).cloned());
+    pub fn note_write(&mut self, watch: i32, now: Moment) {
+        if let Some(path) = self.by_watch.get(&watch)
+            && let Some(file) = self.by_path.get_mut(path)
+        {
+            file.changed = now;
+            self.to_judge.insert(path.clone());
+        }
     }
 
-    /// What git has decides about those that are hidden.
     pub fn note_new_index(&mut self) {
-        let hidden: Vec<_> = self.hidden().map(|(path, _)| path.clone()).collect();
-        self.to_judge.extend(hidden);
+        let depends_on_index = |(path, file): &(&PathBuf, &SecretFile)| {
+            file.visibility != Visibility::Open || self.secrets.was_only_staged(path)
+        };
+        let files = self.by_path.iter().filter(depends_on_index);
+        self.to_judge.extend(files.map(|(path, _)| path.clone()));
     }
 
     pub fn has_polled(&self) -> bool {
@@ -102,7 +112,7 @@ impl SecretFiles {
     }
 
     /// Returns whether a verdict has changed.
-    pub fn judge(&mut self, spec: &ScanSpec) -> bool {
+    pub fn judge(&mut self, spec: &ScanSpec, now: Moment) -> bool {
         let mut has_changed = false;
         for path in std::mem::take(&mut self.to_judge) {
             let Some(file) = self.by_path.get_mut(&path) else {
@@ -113,6 +123,9 @@ impl SecretFiles {
             let visibility = self.secrets.visibility(spec, &path, file.kind);
             has_changed |= visibility != file.visibility;
             file.visibility = visibility;
+            if file.watch.is_none() {
+                file.changed = now;
+            }
             if was_being_written || self.secrets.is_being_written(&path) {
                 self.polled.insert(path, None);
             } else if file.watch.is_none() {

@@ -3,10 +3,12 @@
 //! Content that commands know anyway is no secret: what one of them wrote, and what git has.
 
 mod content;
+mod dotenv;
 mod names;
 mod own;
+mod settings;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -66,6 +68,8 @@ pub struct Secrets {
     /// Closing a file would look like a read by somebody else.
     open_files: Mutex<VecDeque<Arc<File>>>,
     staged: Mutex<Staged>,
+    /// Those that have been open only because they were in the index.
+    only_staged: Mutex<HashSet<PathBuf>>,
 }
 
 impl Secrets {
@@ -102,16 +106,16 @@ impl Secrets {
             return Ok(Visibility::Open);
         }
         let staged = self.staged.locked().version_of(&spec.workspace, path);
-        let committed = staged.and_then(|blob| match blob.is(&content) {
-            true => Some(content.clone()),
-            false => blob.read(),
-        });
-        let is_committed = committed.is_some();
-        if committed.as_ref() == Some(&content) {
-            // It does not become a secret by leaving the index.
-            self.own.locked().remember(inode, &content);
+        if let Some(blob) = staged.as_ref().filter(|blob| blob.is(&content)) {
+            // What history has does not become a secret by leaving the index.
+            match blob.is_committed() {
+                true => self.own.locked().remember(inode, &content),
+                false => drop(self.only_staged.locked().insert(path.into())),
+            }
             return Ok(Visibility::Open);
         }
+        let committed = staged.and_then(|blob| blob.read());
+        let is_committed = committed.is_some();
         let shown = committed.or_else(|| kind.stand_in(&content, &spec.reveal));
         Ok(shown.map_or(Visibility::Denied, |content| {
             Visibility::StandIn(StandIn {
@@ -140,6 +144,20 @@ impl Secrets {
         open_files.truncate(MAX_OPEN_FILES - 1);
         open_files.push_front(file.clone());
         Ok((file, metadata))
+    }
+
+    pub fn was_only_staged(&self, path: &Path) -> bool {
+        self.only_staged.locked().contains(path)
+    }
+
+    /// Whether a command wrote what is in the file.
+    pub fn is_own(&self, path: &Path) -> bool {
+        self.settle(path);
+        let is_own = |(file, metadata): (Arc<File>, Metadata)| {
+            let content = fs::read_whole(&file, MAX_SECRET_BYTES);
+            content.is_ok_and(|content| self.own.locked().was_stored(metadata.ino(), &content))
+        };
+        self.open(path).is_ok_and(is_own)
     }
 
     /// Whether any other process has the file open, or that cannot be told.

@@ -23,9 +23,12 @@ fn record_of(inode: u64) -> Option<PathBuf> {
 
 impl OwnFiles {
     pub fn has(&self, inode: u64, content: &[u8]) -> bool {
-        let digest = sha256(content);
-        let stored = || std::fs::read_to_string(record_of(inode)?).ok();
-        self.digests.get(&inode) == Some(&digest) || stored() == Some(digest)
+        self.digests.get(&inode) == Some(&sha256(content)) || self.was_stored(inode, content)
+    }
+
+    pub fn was_stored(&self, inode: u64, content: &[u8]) -> bool {
+        let stored = record_of(inode).and_then(|record| std::fs::read_to_string(record).ok());
+        stored.is_some_and(|digest| digest == sha256(content))
     }
 
     /// For as long as the server runs.

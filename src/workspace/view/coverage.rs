@@ -60,7 +60,12 @@ impl Coverage {
         };
         let mut uncovered = Vec::new();
         if scan.generation != self.generation {
-            for (path, file) in scan.secret_files.hidden().filter(|(path, _)| is_new(path)) {
+            // One that has merely left the index holds nothing that the cell could not see before.
+            let saved = scan
+                .secret_files
+                .hidden()
+                .filter(|(_, file)| file.changed > self.as_of);
+            for (path, file) in saved.filter(|(path, _)| is_new(path)) {
                 uncovered.push(Uncovered {
                     path: path.clone(),
                     stand_in: match &file.visibility {

@@ -84,6 +84,10 @@ impl View {
             if is_owners(&config, inputs) {
                 plan.elsewhere = plan.config.add_repository(&config)?;
                 plan.readable = repository.alternates()?;
+                let hooks = repository.common_dir.join("hooks");
+                if is_owners(&hooks, inputs) {
+                    plan.config.add_hooks(&hooks);
+                }
             }
             // Git would prune a worktree that it cannot see.
             plan.config
@@ -131,7 +135,11 @@ impl View {
             ..
         } = plan;
         let has_repository = inputs.masks.scan.workspace.join(".git").exists();
-        let overrides = self.ignore_masks(&mut config, profile, inputs);
+        let mut overrides = self.ignore_masks(&mut config, profile, inputs);
+        for name in &config.broken_filters {
+            let key = [b"filter.", &name[..], b".required"].concat();
+            overrides.push((OsString::from_vec(key), "true".into()));
+        }
         if config.settings.is_empty() && overrides.is_empty() && !has_repository {
             return;
         }
@@ -197,6 +205,9 @@ impl View {
         }
         let mut overrides = Vec::new();
         for (tree, (repository, lines)) in by_tree.into_iter().take(MAX_REPOSITORIES) {
+            if config.settings.iter().any(Setting::depends_on_branch) {
+                self.depend_on(&repository.git_dir.join("HEAD"), Stamp::content);
+            }
             let Some(owners) = self.owners_ignore_lines(&tree, &repository, profile, inputs) else {
                 continue;
             };

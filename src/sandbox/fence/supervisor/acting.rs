@@ -58,7 +58,7 @@ impl Session {
     }
 }
 
-/// Most such files are harmless, and the server need not hear of them.
+/// Git reads its config all the time, and the server need not hear of that.
 fn is_plainly_harmless(rules: &Rules, path: &Path, kind: SecretKind) -> bool {
     let content = || {
         let handle = File::from(fs::open_without_links(path).ok()?);
@@ -66,7 +66,7 @@ fn is_plainly_harmless(rules: &Rules, path: &Path, kind: SecretKind) -> bool {
         let file = is_plain.then(|| File::open(fs::path_of_descriptor(&handle)));
         fs::read_whole(&file?.ok()?, MAX_SECRET_BYTES).ok()
     };
-    kind.goes_by_content() && content().is_some_and(|content| !kind.holds_secret(&content))
+    kind == SecretKind::GitConfig && content().is_some_and(|content| !kind.holds_secret(&content))
 }
 
 impl Actor for Acting<'_> {
@@ -112,6 +112,18 @@ impl Actor for Acting<'_> {
                 self.session
                     .inquire(self.requester.rules, git_dir, Topic::Refs);
         }
+    }
+
+    fn may_discard(&mut self, path: &Path) -> bool {
+        let answer = self
+            .session
+            .inquire(self.requester.rules, path, Topic::Discard);
+        answer.unwrap_or(false)
+    }
+
+    fn is_work_tree(&mut self, folder: &Path) -> bool {
+        let dot_git = folder.join(".git");
+        self.session.git_dirs.contains(&dot_git) || dot_git.exists()
     }
 
     fn will_write(&mut self, path: &Path) {

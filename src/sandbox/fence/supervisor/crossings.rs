@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
@@ -20,7 +20,7 @@ use super::opens::descriptor;
 use super::paths::Entry;
 use super::turns::Turn;
 use super::{Answer, Done, Halt, Supervised};
-use crate::git::Version;
+use crate::git::{self, Version};
 use crate::sandbox::wire::Topic;
 use crate::sys::fs::{self, Stamp};
 use crate::workspace::protection::{Actor, Crossing, Denial, Ground};
@@ -194,17 +194,37 @@ impl Supervised<'_> {
         answer
     }
 
-    /// Call it before a rename to `path`.
-    pub(super) fn require_whole_checkout(&mut self, path: &Path) -> Result<(), Halt> {
+    /// Call it before `new` is renamed to `path`, which may be an index.
+    pub(super) fn check_index(&mut self, new: &File, path: &Path) -> Result<(), Halt> {
+        if !path.ends_with("index") || !self.rules.protection.is_in_git_dir(path) {
+            return Ok(());
+        }
+        if let Some(path) = self.staged_stand_in(new) {
+            return Err(self.deny(Denial {
+                path,
+                ground: Ground::Secret,
+            }));
+        }
         let requester = self.requester.call.pid;
         let Crossings { pending, refused } = &self.session.crossings;
         let is_incomplete =
             refused.contains(&requester) || pending.iter().any(|each| each.requester == requester);
-        let is_index = || path.ends_with("index") && self.rules.protection.is_in_git_dir(path);
-        if is_incomplete && is_index() {
+        if is_incomplete {
             return Err(Errno::ACCESS.into());
         }
         Ok(())
+    }
+
+    /// The owner's next checkout would put it in place of the real file.
+    fn staged_stand_in(&self, index: &File) -> Option<PathBuf> {
+        let stand_ins = Some(&self.rules.made_up_stand_ins).filter(|all| !all.is_empty())?;
+        let index = std::fs::read(fs::path_of_descriptor(index)).ok()?;
+        let is_staged =
+            |(path, content): &&(PathBuf, Vec<u8>)| git::is_staged_in(&index, path, content);
+        stand_ins
+            .iter()
+            .find(is_staged)
+            .map(|(path, _)| path.clone())
     }
 
     fn finish_crossing(&mut self, pending: &Pending) -> Result<(), Denial> {

@@ -109,7 +109,13 @@ impl Supervised<'_> {
         if replaced.is_some() && flags.contains(RenameFlags::NOREPLACE) {
             return Err(Errno::EXIST.into());
         }
-        self.require_whole_checkout(&new.path)?;
+        if let Some(moving) = old
+            .there
+            .as_ref()
+            .filter(|moving| moving.metadata.is_file())
+        {
+            self.check_index(&moving.handle, &new.path)?;
+        }
         self.check_move(&old.path, &new.path, moving.file_type())?;
         let rename = |flags| {
             rustix::fs::renameat_with(&old.folder, &old.name, &new.folder, &new.name, flags)
@@ -163,7 +169,9 @@ impl Supervised<'_> {
         };
         self.require_same_side(&old, &new.path)?;
         // The other name would show what the owner later writes there.
-        if self.rules.protection.may_be_secret(&old) && !self.has_created(&file) {
+        let protection = &self.rules.protection;
+        let is_exposing = protection.may_be_secret(&old) && !self.has_created(&file);
+        if is_exposing || protection.holds_refs(&old) || protection.holds_refs(&new.path) {
             return Err(Errno::XDEV.into());
         }
         if self.check(Act::Write, &old, file.metadata.is_dir())? != Leave::Granted {

@@ -91,6 +91,8 @@ struct Rules {
     writable: Vec<PathBuf>,
     checks_reads: bool,
     checks_sizes: bool,
+    /// Those that are no version of their file, each with its content.
+    made_up_stand_ins: Vec<(PathBuf, Vec<u8>)>,
     /// Without mounts, all that may be read. Landlock cannot then hide a file, so no open for
     /// reading is let through.
     readable: Option<Vec<PathBuf>>,
@@ -203,6 +205,10 @@ impl Rules {
                 .collect(),
             checks_reads: supervision.checks_reads,
             checks_sizes: supervision.checks_sizes,
+            made_up_stand_ins: (layout.stand_ins.iter())
+                .filter(|(_, stand_in)| !stand_in.is_committed)
+                .map(|(path, stand_in)| (path.clone(), stand_in.content.clone()))
+                .collect(),
             readable: (!has_mounts).then(|| {
                 layout
                     .bare_grants

@@ -124,15 +124,16 @@ impl Requester<'_> {
         let parent = |pid: &u32| self.status_field(*pid, b"\nPPid:\t", 10).ok();
         let line = std::iter::successors(Some(self.call.pid), parent).take(MAX_ANCESTORS);
         line.take_while(|pid| *pid != std::process::id())
-            .any(|pid| {
-                let program =
-                    rustix::fs::readlinkat(&self.rules.proc, format!("{pid}/exe"), Vec::new())
-                        .unwrap_or_default();
-                let program = Path::new(std::ffi::OsStr::from_bytes(program.as_bytes()));
-                let name = program.file_name().unwrap_or_default().as_bytes();
-                (name == b"git" || name.starts_with(b"git-"))
-                    && !name.ends_with(b" (deleted)")
-                    && !is_under_any(program, &self.rules.writable)
-            })
+            .any(|pid| self.runs_git(pid))
+    }
+
+    pub fn runs_git(&self, pid: u32) -> bool {
+        let program = rustix::fs::readlinkat(&self.rules.proc, format!("{pid}/exe"), Vec::new())
+            .unwrap_or_default();
+        let program = Path::new(std::ffi::OsStr::from_bytes(program.as_bytes()));
+        let name = program.file_name().unwrap_or_default().as_bytes();
+        (name == b"git" || name.starts_with(b"git-"))
+            && !name.ends_with(b" (deleted)")
+            && !is_under_any(program, &self.rules.writable)
     }
 }

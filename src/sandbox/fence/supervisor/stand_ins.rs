@@ -35,7 +35,11 @@ impl Supervised<'_> {
         flags: OFlags,
     ) -> Answer {
         // Git would read it to the length of the real file, and could commit the result.
-        if stand_in.is_committed && !self.rules.checks_sizes && self.requester.is_git() {
+        let is_in_tree = !self.rules.protection.is_in_git_dir(path);
+        if is_in_tree
+            && !self.rules.checks_sizes
+            && self.requester.runs_git(self.requester.call.pid)
+        {
             return Err(Errno::ACCESS.into());
         }
         let rules = self.rules;
