@@ -123,6 +123,12 @@ impl Entry {
                 .map(|note| redact_text(note).into())
                 .collect(),
             changes: status.changes.as_deref().cloned().map(redact_changes),
+            started: status
+                .started
+                .iter()
+                .map(|argv| redact_argv(argv))
+                .collect(),
+            refused: [self.record.refused, redact_argv(&status.refused)].concat(),
             ..self.record
         }
     }

@@ -118,7 +118,10 @@ pub struct CallRecord {
     pub approval_scope: Option<ApprovalScopeRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_id: Option<String>,
-    /// The command that the policy refused, redacted.
+    /// The first 100 commands that a script started, itself or through a launcher, redacted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub started: Vec<Vec<String>>,
+    /// The command that the policy refused, redacted. That may have been as it started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -10,6 +10,7 @@ mod files;
 mod journal;
 mod net;
 mod recording;
+pub mod report;
 mod signature;
 mod step;
 mod store;
@@ -20,12 +21,12 @@ use std::io;
 use std::path::PathBuf;
 
 pub use self::conflicts::Conflict;
-pub use self::diff::{FileDiff, diff};
+
 pub use self::journal::{ChangeError, Journal, KeepBy, Keeper};
 pub use self::recording::{Recorder, Recording, Subject, VersionKeeper};
 pub use self::step::Scope;
 pub use self::store::{ChangeSet, End, Store};
-pub use self::undo::undo;
+
 use crate::model::text::{cause, list, quote};
 
 const MAX_NAMED_CONFLICTS: usize = 10;

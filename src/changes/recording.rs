@@ -44,7 +44,16 @@ pub struct Recorder {
 pub struct Subject {
     pub command: String,
     pub caller: Option<String>,
+    /// Those that its commands have. None for the owner.
+    pub profiles: Vec<Arc<crate::model::Profile>>,
     pub retention: Retention,
+}
+
+impl Subject {
+    fn reach(&self) -> Option<String> {
+        let mut all = self.profiles.iter().map(|profile| profile.reach());
+        all.next().filter(|first| all.all(|other| other == *first))
+    }
 }
 
 /// One call's changes. Until the first, it touches no file.
@@ -184,6 +193,7 @@ impl VersionKeeper {
             version: store::VERSION,
             command: subject.command.clone(),
             caller: subject.caller.clone(),
+            reach: subject.reach(),
             started: store::now(),
             expires: store::now().saturating_add(subject.retention.keep.as_secs()),
             undoes,

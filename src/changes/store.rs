@@ -42,6 +42,9 @@ pub struct Info {
     pub command: String,
     /// The name of the HTTP token.
     pub caller: Option<String>,
+    /// `Profile::reach`, if all its commands had the same.
+    #[serde(default)]
+    pub reach: Option<String>,
     /// In seconds since 1970, like `expires`.
     pub started: u64,
     pub expires: u64,
@@ -280,16 +283,18 @@ impl Store {
 
 impl ChangeSet {
     /// The set with this id, or else the latest that can be undone.
-    pub fn pick<'a>(sets: &'a [Self], id: Option<&str>) -> Result<&'a Self, UndoError> {
+    pub fn pick<'a>(
+        mut sets: impl DoubleEndedIterator<Item = &'a Self> + Clone,
+        id: Option<&str>,
+    ) -> Result<&'a Self, UndoError> {
         let set = match id {
             Some(id) => sets
-                .iter()
                 .find(|set| set.id.to_string() == id.trim())
                 .ok_or_else(|| UndoError::Unknown(id.into()))?,
             None => sets
-                .iter()
+                .clone()
                 .rfind(|set| set.end.as_ref().is_some_and(|end| end.can_be_undone))
-                .or(sets.last())
+                .or(sets.next_back())
                 .ok_or(UndoError::Empty)?,
         };
         match set.end {

@@ -14,18 +14,18 @@ use super::signature::goes_by_time;
 use super::step::{Node, Pair, Step, Version};
 use super::store::{ChangeSet, End, Store};
 use super::{UndoError, conflicts};
-use crate::model::Retention;
+
 use crate::sys::fs;
 
 /// Undoes the set with this id, or else the latest. Returns its number, and what the undo changed.
 pub fn undo(
     store: &Store,
     id: Option<&str>,
-    retention: Retention,
+    mut subject: Subject,
 ) -> Result<(u64, Option<End>), UndoError> {
     let _only_undo = store.lock()?;
     let sets = store.sets()?;
-    let set = ChangeSet::pick(&sets, id)?;
+    let set = ChangeSet::pick(sets.iter(), id)?;
     if set.end.as_ref().is_some_and(|end| !end.can_be_undone) {
         return Err(UndoError::NothingKept(set.id));
     }
@@ -38,11 +38,7 @@ pub fn undo(
         });
     }
 
-    let subject = Subject {
-        command: format!("shellfence undo {}", set.id),
-        caller: None,
-        retention,
-    };
+    subject.command += &format!(" {}", set.id);
     let keeper = VersionKeeper::create(store.clone(), &set.scope, &subject, "", Some(set.id))?;
     let journal = Journal::new(
         set.scope.clone(),

@@ -76,6 +76,9 @@ pub enum Command {
         /// Use these presets instead of detecting them
         #[arg(long, value_delimiter = ',', value_name = "A,B")]
         preset: Vec<Preset>,
+        /// Allow only what the presets list, and run no shell
+        #[arg(long)]
+        strict: bool,
     },
     /// Validate the policy and run its examples
     Check,
@@ -83,14 +86,11 @@ pub enum Command {
     Explain {
         #[arg(long)]
         json: bool,
-        #[arg(required = true, trailing_var_arg = true)]
-        argv: Vec<String>,
+        #[command(flatten)]
+        call: CallWords,
     },
     /// Run a command as a client's call would, and exit with its code
-    Run {
-        #[arg(required = true, trailing_var_arg = true)]
-        argv: Vec<String>,
-    },
+    Run(CallWords),
     /// List what calls have changed in the workspace
     Changes,
     /// Show what one call changed
@@ -125,6 +125,31 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
     Man,
+}
+
+#[derive(Debug, Args)]
+pub struct CallWords {
+    /// A command line, in place of an argv
+    #[arg(
+        long,
+        value_name = "TEXT",
+        conflicts_with = "argv",
+        allow_hyphen_values = true
+    )]
+    line: Option<String>,
+    #[arg(required_unless_present = "line", trailing_var_arg = true)]
+    argv: Vec<String>,
+}
+
+impl CallWords {
+    /// As a client would send them.
+    pub fn into_arguments(self) -> serde_json::Map<String, serde_json::Value> {
+        let field = match self.line {
+            Some(line) => ("line".into(), line.into()),
+            None => ("command".into(), self.argv.into()),
+        };
+        [field].into_iter().collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -1,13 +1,9 @@
 //! `shellfence changes`, `diff` and `undo`.
 
-use std::io::{self, Write};
-use std::path::Path;
-
-use similar::TextDiff;
+use std::io::Write;
 
 use super::Result;
-use crate::changes::{self, ChangeSet, End, FileDiff, Store, UndoError};
-use crate::model::text::{clip, visible};
+use crate::changes::{ChangeSet, Store, Subject, UndoError, report};
 use crate::policy::Snapshot;
 
 pub fn list(snapshot: &Snapshot, out: &mut impl Write) -> Result<()> {
@@ -15,101 +11,27 @@ pub fn list(snapshot: &Snapshot, out: &mut impl Write) -> Result<()> {
         Ok(store) => store.sets().map_err(UndoError::from)?,
         Err(_) => Vec::new(),
     };
-    if sets.is_empty() {
-        writeln!(out, "No change to {} is stored.", show(&snapshot.workspace))?;
-    }
-    for set in &sets {
-        let time = humantime::format_rfc3339_seconds(set.started());
-        let caller = set
-            .info
-            .caller
-            .as_ref()
-            .map(|name| format!("({name}) "))
-            .unwrap_or_default();
-        let command = clip(&set.info.command, 100);
-        writeln!(
-            out,
-            "{:<5} {time}  {}",
-            set.id,
-            visible(&format!("{caller}{command}"))
-        )?;
-        match &set.end {
-            Some(end) => writeln!(out, "      {}", end.changes)?,
-            None => writeln!(out, "      still running")?,
-        }
-    }
-    Ok(())
+    Ok(report::list(sets.iter(), &snapshot.workspace, out)?)
 }
 
 pub fn undo(snapshot: &Snapshot, id: Option<&str>, out: &mut impl Write) -> Result<()> {
-    let store = Store::find(&snapshot.workspace)?;
-    let (undone, end) = changes::undo(&store, id, snapshot.retention())?;
-    writeln!(out, "Change {undone} is undone.")?;
-    if let Some(End {
-        changes,
-        can_be_undone,
-        ..
-    }) = end
-    {
-        write!(out, "{}", changes.line())?;
-        if let Some(id) = changes.id.filter(|_| can_be_undone) {
-            write!(
-                out,
-                " `shellfence undo {id}` takes that back, but for folders that tools fill."
-            )?;
-        }
-        writeln!(out)?;
-    }
-    Ok(())
+    let subject = Subject {
+        command: "shellfence undo".into(),
+        caller: None,
+        profiles: Vec::new(),
+        retention: snapshot.retention(),
+    };
+    Ok(report::undo(
+        &Store::find(&snapshot.workspace)?,
+        id,
+        subject,
+        out,
+    )?)
 }
 
 pub fn diff(snapshot: &Snapshot, id: Option<&str>, out: &mut impl Write) -> Result<()> {
     let sets = Store::find(&snapshot.workspace)?
         .sets()
         .map_err(UndoError::from)?;
-    let set = ChangeSet::pick(&sets, id)?;
-    Ok(changes::diff(set, &sets, |file| print(file, out))?)
-}
-
-fn show(path: &Path) -> String {
-    visible(&path.to_string_lossy()).into()
-}
-
-fn print(file: FileDiff, out: &mut impl Write) -> io::Result<()> {
-    match file {
-        FileDiff::Moved { from, to } => writeln!(out, "moved {} to {}", show(&from), show(&to)),
-        FileDiff::Mode { path, old, new } => {
-            writeln!(out, "mode of {}: {old:o} to {new:o}", show(&path))
-        }
-        FileDiff::Unshown { path, verb } => writeln!(out, "{verb} {}", show(&path)),
-        FileDiff::Content { old, new, .. } if old == new => Ok(()),
-        FileDiff::Content { path, old, new } => {
-            let name = |side: &Option<_>, prefix| {
-                side.as_ref()
-                    .map_or("/dev/null".into(), |_| format!("{prefix}/{}", show(&path)))
-            };
-            writeln!(out, "--- {}\n+++ {}", name(&old, "a"), name(&new, "b"))?;
-            print_hunks(&old.unwrap_or_default(), &new.unwrap_or_default(), out)
-        }
-    }
-}
-
-fn print_hunks(old: &[u8], new: &[u8], out: &mut impl Write) -> io::Result<()> {
-    let as_text = |bytes| {
-        str::from_utf8(bytes)
-            .ok()
-            .filter(|text| !text.contains('\0'))
-    };
-    let Some((old, new)) = as_text(old).zip(as_text(new)) else {
-        return writeln!(out, "Binary files differ");
-    };
-    let diff = TextDiff::configure()
-        .timeout(std::time::Duration::from_secs(1))
-        .diff_lines(old, new);
-    // A command wrote this text, so it must not drive the terminal.
-    for line in diff.unified_diff().to_string().split_terminator('\n') {
-        let parts: Vec<_> = line.split('\t').map(visible).collect();
-        writeln!(out, "{}", parts.join("\t"))?;
-    }
-    Ok(())
+    Ok(report::diff(ChangeSet::pick(sets.iter(), id)?, &sets, out)?)
 }

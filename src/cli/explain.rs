@@ -1,16 +1,22 @@
 //! `shellfence explain`: the verdict on a command, and everything that went into it.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::Result;
 use crate::config::{Decision, Rule};
-use crate::model::plan::Plan;
+
 use crate::model::text::{self, visible};
 use crate::model::{Mode, NetworkGrant, Profile};
 use crate::policy::{CommandVerdict, Refusal, Snapshot, Verdict, describe_rule};
+use crate::tools::ArgumentError;
+use crate::tools::execute::Arguments;
 use crate::trust::Selected;
 use crate::workspace::{self, Access};
 
@@ -35,7 +41,7 @@ struct StageReport {
     program: Option<String>,
     /// These two are only for a command that may run.
     variables: Option<Vec<String>>,
-    sandbox: Option<SandboxReport>,
+    sandbox: Option<Rc<SandboxReport>>,
 }
 
 #[derive(Serialize)]
@@ -69,24 +75,37 @@ struct FenceReport {
 
 pub fn explain(
     policy: &Selected,
-    argv: Vec<String>,
+    arguments: Map<String, Value>,
     as_json: bool,
     out: &mut impl Write,
 ) -> Result<()> {
     let snapshot = &policy.snapshot;
-    let directory = snapshot.start_directory.clone();
-    let plan = Plan {
-        steps: crate::tools::execute::split(argv, &directory)?,
-        directory,
-        ..Plan::default()
-    };
-    let (verdict, by_stage) = snapshot.judge_by_stage(plan.clone());
-    let stages = plan
-        .stages()
-        .zip(by_stage)
-        .map(|(stage, verdict)| StageReport::new(snapshot, &stage.argv, &verdict))
-        .collect();
+    let planning = Arguments::decode(arguments)?.into_plan(snapshot, None);
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let mut notes = Vec::new();
+    let plan = match runtime.block_on(planning) {
+        Ok(plan) => plan,
+        // A client's call would be refused for it.
+        Err(error @ (ArgumentError::Line(_) | ArgumentError::Cd(_))) => {
+            notes.push(error.to_string());
+            let explanation = Explanation {
+                decision: Decision::Deny,
+                stages: Vec::new(),
+                notes,
+            };
+            return Ok(explanation.write(as_json, out)?);
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if plan.stages().any(|stage| stage.script.is_some()) {
+        notes.push("It runs in bash. These are the commands that can be seen beforehand.".into());
+    }
+    let (verdict, commands) = snapshot.judge_by_stage(plan);
+    let mut sandboxes = HashMap::new();
+    let stages = commands
+        .iter()
+        .map(|command| StageReport::new(snapshot, &command.argv, &command.verdict, &mut sandboxes))
+        .collect();
     if snapshot.mode() == Mode::Outer {
         notes.push(OUTER_NOTE.into());
     }
@@ -102,20 +121,21 @@ pub fn explain(
         stages,
         notes,
     };
-    if as_json {
-        serde_json::to_writer_pretty(&mut *out, &explanation).map_err(io::Error::from)?;
-        return Ok(writeln!(out)?);
-    }
-    Ok(explanation.print(out)?)
+    Ok(explanation.write(as_json, out)?)
 }
 
 impl StageReport {
-    fn new(snapshot: &Snapshot, argv: &[String], verdict: &CommandVerdict) -> Self {
+    fn new(
+        snapshot: &Snapshot,
+        argv: &[String],
+        verdict: &CommandVerdict,
+        sandboxes: &mut HashMap<Arc<Profile>, Rc<SandboxReport>>,
+    ) -> Self {
         let context = Some(&verdict.context).filter(|_| verdict.decision != Decision::Deny);
         Self {
             argv: argv.into(),
             decision: verdict.decision,
-            why: snapshot.explain(verdict),
+            why: snapshot.explain_command(argv, verdict),
             rules: snapshot
                 .matching_rules(verdict)
                 .map(RuleReport::new)
@@ -128,7 +148,13 @@ impl StageReport {
                     .map(|name| name.to_string_lossy().into())
                     .collect()
             }),
-            sandbox: context.map(|context| SandboxReport::new(&context.profile)),
+            sandbox: context.map(|context| {
+                // Each takes a walk of the workspace.
+                let known = sandboxes.entry(context.profile.clone());
+                known
+                    .or_insert_with_key(|profile| SandboxReport::new(profile).into())
+                    .clone()
+            }),
         }
     }
 }
@@ -205,7 +231,11 @@ fn show_list(items: &[impl ToString]) -> Option<String> {
 }
 
 impl Explanation {
-    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+    fn write(&self, as_json: bool, out: &mut impl Write) -> io::Result<()> {
+        if as_json {
+            serde_json::to_writer_pretty(&mut *out, self)?;
+            return writeln!(out);
+        }
         writeln!(out, "{}", self.decision.name())?;
         for note in &self.notes {
             writeln!(out, "note: {}", visible(note))?;

@@ -30,7 +30,12 @@ const MARKERS: [(Preset, &[&str]); 5] = [
     ),
 ];
 
-pub fn init(sources: &Sources, chosen: Vec<Preset>, out: &mut impl Write) -> Result<()> {
+pub fn init(
+    sources: &Sources,
+    chosen: Vec<Preset>,
+    is_strict: bool,
+    out: &mut impl Write,
+) -> Result<()> {
     let candidates = sources.candidates();
     if let Some(existing) = candidates
         .iter()
@@ -48,7 +53,7 @@ pub fn init(sources: &Sources, chosen: Vec<Preset>, out: &mut impl Write) -> Res
     } else {
         chosen
     };
-    let content = policy_text(&presets);
+    let content = policy_text(&presets, is_strict);
     std::fs::File::create_new(file)
         .and_then(|mut new| new.write_all(content.as_bytes()))
         .map_err(|error| CliError::CannotWrite(file.clone(), error))?;
@@ -89,7 +94,20 @@ fn detect(folder: &Path) -> Vec<Preset> {
         .collect()
 }
 
-fn policy_text(presets: &[Preset]) -> String {
+const STRICT_COMMANDS: &str = "allow = []         # more programs, by name
+allow_code = []    # shells and interpreters; the sandbox still holds";
+const OPEN_COMMANDS: &str = "shell = true          # a line may be any bash script
+unlisted = \"allow\"    # for what no rule matches; the sandbox still holds";
+const FILE_TOOLS: &str = "file_tools = true    # read, write and edit files inside the sandbox\n";
+const REQUESTS: &str =
+    "requests = true                    # a call may ask you for a host or a path\n";
+
+fn policy_text(presets: &[Preset], is_strict: bool) -> String {
+    let (file_tools, commands, requests) = if is_strict {
+        ("", STRICT_COMMANDS, "")
+    } else {
+        (FILE_TOOLS, OPEN_COMMANDS, REQUESTS)
+    };
     let names = toml::Value::from(
         presets
             .iter()
@@ -101,10 +119,9 @@ fn policy_text(presets: &[Preset]) -> String {
         r#"# What an AI client may run in this project. `shellfence explain -- COMMAND` shows a verdict.
 version = 1
 presets = {names}
-
+{file_tools}
 [commands]
-allow = []         # more programs, by name
-allow_code = []    # shells and interpreters; the sandbox still holds
+{commands}
 
 [limits]
 hand_off = "50s"                # a slower call becomes a job, before clients give up on it
@@ -112,7 +129,7 @@ reply = "16KiB"                 # the model gets the start and the end, and can 
 on_output_limit = "truncate"    # a noisy build runs on
 
 [sandbox]
-# hide = ["secrets/", "*.sqlite"]  # besides the usual secrets, which `shellfence check` lists
+{requests}# hide = ["secrets/", "*.sqlite"]  # besides the usual secrets, which `shellfence check` lists
 # reveal = ["PORT"]                # keys that a hidden dotenv file shows with their values
 # network = ["localhost:5432"]     # commands have no network otherwise
 # listen = [3000]                  # lets your browser reach a dev server

@@ -67,14 +67,14 @@ fn dispatch(words: &[String], stderr: &Arc<Stderr>) -> Result {
     let sources = || cli.options.sources(tool_words);
     let out = &mut io::stdout();
     match command {
-        Command::Init { preset } => init::init(&sources()?, preset, out)?,
+        Command::Init { preset, strict } => init::init(&sources()?, preset, strict, out)?,
         Command::Check => check(&sources()?, out)?,
-        Command::Explain { json, argv } => {
-            explain::explain(&inspect(&sources()?)?, argv, json, out)?
+        Command::Explain { json, call } => {
+            explain::explain(&inspect(&sources()?)?, call.into_arguments(), json, out)?
         }
-        Command::Run { argv } => {
+        Command::Run(call) => {
             return serve::with_service(sources, None, async |service| {
-                run::run(&service, argv).await
+                run::run(&service, call.into_arguments()).await
             });
         }
         Command::Trust { revoke: true, .. } => trust::revoke(&sources()?, out)?,

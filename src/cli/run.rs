@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::fs::FileType;
+use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -40,7 +41,18 @@ impl Terminal {
         service: &Arc<Service>,
         argv: Vec<String>,
     ) -> Result<(Reply, [Capture; 2])> {
-        let arguments = [("command".into(), argv.into())].into_iter().collect();
+        self.call(
+            service,
+            [("command".into(), argv.into())].into_iter().collect(),
+        )
+        .await
+    }
+
+    async fn call(
+        &self,
+        service: &Arc<Service>,
+        arguments: Map<String, Value>,
+    ) -> Result<(Reply, [Capture; 2])> {
         match service.call(crate::model::EXECUTE, arguments, self).await {
             Response::Raw(reply, output) => Ok((reply, output)),
             Response::Reply(refusal) => Ok((refusal, Default::default())),
@@ -104,7 +116,7 @@ impl Caller for Terminal {
     }
 }
 
-pub async fn run(service: &Arc<Service>, argv: Vec<String>) -> Result {
+pub async fn run(service: &Arc<Service>, arguments: Map<String, Value>) -> Result {
     let input = rustix::fs::fstat(io::stdin()).map_err(io::Error::from)?;
     let kind = FileType::from_raw_mode(input.st_mode);
     let terminal = Terminal {
@@ -117,7 +129,7 @@ pub async fn run(service: &Arc<Service>, argv: Vec<String>) -> Result {
         termination.await;
         interrupted.cancel();
     });
-    let (reply, output) = terminal.execute(service, argv).await?;
+    let (reply, output) = terminal.call(service, arguments).await?;
 
     let mut messages: Vec<_> = reply.error.iter().chain(&reply.notes).cloned().collect();
     let screens: [&mut dyn Write; 2] = [&mut io::stdout(), &mut io::stderr()];

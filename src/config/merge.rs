@@ -80,6 +80,7 @@ fn by_name<'a>(
         args: Vec::new(),
         runs_code: key == "allow_code",
         needs_undo: false,
+        starts: None,
         sandbox: Default::default(),
         env: Default::default(),
         limits: Default::default(),

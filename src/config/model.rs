@@ -25,6 +25,8 @@ pub struct Config {
     pub presets: Vec<Preset>,
     /// The folder that commands work in. Default: the policy file's folder.
     pub workspace: Option<PathBuf>,
+    /// Lists `file_read`, `file_write`, `file_edit` and `file_changes`. Default: false.
+    pub file_tools: Option<bool>,
     pub commands: Commands,
     pub rules: Vec<Rule>,
     /// How programs read their options, by "program" or "program subcommand".
@@ -40,6 +42,7 @@ pub struct Config {
 }
 
 /// Programs allowed by name.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Commands {
@@ -49,6 +52,10 @@ pub struct Commands {
     pub patterns: Vec<Pattern>,
     /// Names or paths, with the guards lifted. The sandbox still holds.
     pub allow_code: Vec<String>,
+    /// Runs a `line` in bash where it needs a shell, and lifts the guards. The sandbox still holds. Default: false.
+    pub shell: Option<bool>,
+    /// For a command that no rule matches. Default: deny.
+    pub unlisted: Option<Decision>,
 }
 
 /// Of all that match a command, the strictest wins.
@@ -98,6 +105,8 @@ pub struct Rule {
     /// names as much of the command and allows it.
     #[serde(default)]
     pub needs_undo: bool,
+    /// The names of all the programs that it may start. An empty list lets it start none.
+    pub starts: Option<Vec<String>>,
     #[serde(default)]
     pub sandbox: SandboxTable,
     #[serde(default)]
@@ -123,6 +132,8 @@ pub struct Program {
     pub optional: Option<Words>,
     /// Options that take no value.
     pub switches: Option<Words>,
+    /// All that it starts in ordinary use. Without `commands.shell`, the system's own copy is held to that.
+    pub starts: Option<Words>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -262,6 +273,8 @@ pub struct SandboxTable {
     /// Lets a supervisor make each change to a file, which gives undo and protection by name.
     /// Default: true.
     pub supervisor: Option<bool>,
+    /// Lets a call ask the person for a host or a path. Default: false.
+    pub requests: Option<bool>,
     /// Readable, besides the workspace and the system.
     pub read: Vec<PathBuf>,
     /// Writable, besides the workspace. A missing folder written with a final `/` is created.

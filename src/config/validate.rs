@@ -172,9 +172,11 @@ fn flags<'a>(key: &'static str, mut flags: impl Iterator<Item = &'a str>) -> Res
 }
 
 fn grants(own_sandbox: &SandboxTable, own_env: &Env, own_limits: &Limits) -> Result<(), Fault> {
-    let is_local = own_sandbox.mode.is_none() && own_sandbox.supervisor.is_none();
+    let is_local = own_sandbox.mode.is_none()
+        && own_sandbox.supervisor.is_none()
+        && own_sandbox.requests.is_none();
     require(is_local, "sandbox", || {
-        "`mode` and `supervisor` belong in the top-level [sandbox] table".into()
+        "`mode`, `supervisor` and `requests` belong in the top-level [sandbox] table".into()
     })?;
     sandbox(own_sandbox).map_err(|fault| fault.within("sandbox"))?;
     env(own_env).map_err(|fault| fault.within("env"))?;
@@ -210,7 +212,15 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
         "only_flags",
         rule.only_flags.iter().flatten().map(String::as_str),
     )?;
+    for name in rule.starts.iter().flatten() {
+        require(
+            !name.is_empty() && !name.contains(['/', ' ']),
+            "starts",
+            || format!("`{name}` is not a program's name; write the name alone, as in \"gzip\""),
+        )?;
+    }
     let grants_something = rule.runs_code
+        || rule.starts.is_some()
         || rule.sandbox != SandboxTable::default()
         || rule.env != Env::default()
         || rule.limits != Limits::default();
@@ -218,7 +228,7 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
         rule.decision != Decision::Deny || !grants_something,
         "decision",
         || {
-            "a deny rule runs nothing, so it takes no `runs_code`, `sandbox`, `env` or `limits`"
+            "a deny rule runs nothing, so it takes no `runs_code`, `starts`, `sandbox`, `env` or `limits`"
                 .into()
         },
     )?;

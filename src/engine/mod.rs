@@ -105,8 +105,21 @@ async fn try_run(
             .flat_map(|context| context.secrets.clone())
             .collect(),
     )?;
-    let (mut stdout, to_stdout) = Drain::new(Stream::Stdout, masker.clone(), spares.take()?);
-    let (mut stderr, to_stderr) = Drain::new(Stream::Stderr, masker, spares.take()?);
+    let (mut stderr, to_stderr) = Drain::new(Stream::Stderr, masker.clone(), spares.take()?);
+    let (mut stdout, writers, keyboard) = if permit.plan().has_terminal {
+        let typed = permit.plan().stdin.clone().unwrap_or_default();
+        let (drain, terminal, keyboard) = Drain::of_terminal(masker, typed, state.take_input())?;
+        (drain, [terminal.try_clone()?, terminal], Some(keyboard))
+    } else {
+        let (drain, to_stdout) = Drain::new(Stream::Stdout, masker, spares.take()?);
+        (drain, [to_stdout, to_stderr], None)
+    };
+    let typing = async {
+        if let Some(keyboard) = keyboard {
+            keyboard.run().await;
+        }
+        std::future::pending().await
+    };
     let stop = Stop::at(deadline);
     let mut run = Run {
         sandbox,
@@ -114,7 +127,7 @@ async fn try_run(
         state,
         oversight,
         stop: &stop,
-        writers: [to_stdout.into(), to_stderr.into()],
+        writers: writers.map(Arc::new),
         status: Status::new(Outcome::Exited),
         has_run: false,
         last_failed: None,
@@ -130,7 +143,7 @@ async fn try_run(
         tokio::select! {
             biased;
             () = state.stop.cancelled() => was_cancelled = true,
-            () = sleep_until(deadline) => {}
+            () = stop.until_deadline() => {}
             () = stdout.until_overflow(state, watch) => {}
             () = stderr.until_overflow(state, watch) => {}
             () = watch.until_exposed() => {}
@@ -142,6 +155,7 @@ async fn try_run(
         biased;
         result = run.steps() => result,
         never = supervising => never,
+        never = typing => never,
     };
     state.wait_for_reader().await;
     if watch.exposed().is_none() {
@@ -154,7 +168,14 @@ async fn try_run(
         _ if let Some(path) = watch.exposed() => Some(run.exposure_of(path)),
         Err(RunError::Stopped) if was_cancelled => Some(RunError::Stopped),
         _ if stdout.overflowed || stderr.overflowed => Some(RunError::OutputCap(limits.output)),
-        Err(RunError::Stopped) => Some(RunError::Timeout(limits.timeout.unwrap_or_default())),
+        Err(RunError::Stopped) => {
+            let limit = if state.lingering().is_some() {
+                limits.linger
+            } else {
+                limits.timeout
+            };
+            Some(RunError::Timeout(limit.unwrap_or_default()))
+        }
         result => result.err(),
     };
     // Closing the pipes can wait until the reply has gone out.
@@ -168,13 +189,6 @@ async fn try_run(
     Ok(run.conclude(error))
 }
 
-async fn sleep_until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
-        None => std::future::pending().await,
-    }
-}
-
 impl Run<'_> {
     fn exposure_of(&self, secret: &Path) -> RunError {
         let workspace = fs::real_path(&self.permit.base().profile.workspace);
@@ -186,13 +200,31 @@ impl Run<'_> {
             |stream: Stream| self.state.output.locked()[stream as usize].latest(SEARCHED_BYTES);
         if let Some(Place { fence, directory }) = &self.last_failed {
             let output = format!("{}\n{}", latest(Stream::Stdout), latest(Stream::Stderr));
-            self.status
-                .notes
-                .extend(notes::on_failure(fence, &output, directory));
+            self.status.notes.extend(notes::on_failure(
+                fence,
+                &output,
+                directory,
+                self.permit.plan(),
+            ));
         } else if let Some(Place { fence, directory }) = &self.last_succeeded {
-            self.status
-                .notes
-                .extend(notes::on_success(fence, &latest(Stream::Stderr), directory));
+            self.status.notes.extend(notes::on_success(
+                fence,
+                &latest(Stream::Stderr),
+                directory,
+                self.permit.plan(),
+            ));
+        }
+        if error.is_none()
+            && self
+                .permit
+                .plan()
+                .steps
+                .last()
+                .is_some_and(|step| step.stages.is_empty())
+        {
+            self.status.notes.push(
+                "`cd` lasts only for its own call. Write `cd FOLDER && COMMAND`, or give `directory`.".into(),
+            );
         }
         if let Some(error) = error {
             self.status.fail(&error);

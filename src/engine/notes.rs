@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 
-use super::symptoms::{FileSymptom, Symptom, path_candidates, symptoms_in};
+use super::symptoms::{
+    FileSymptom, Symptom, host_of_url, path_candidates, symptoms_in, unresolved_host,
+};
 use crate::model::paths::normalize;
+use crate::model::plan::Plan;
 use crate::model::text::{list, quote};
 use crate::model::{DEFAULT_PROCESSES, GitSettings, Level};
 use crate::sandbox::{
@@ -25,23 +28,45 @@ const WRONG_ARCHITECTURE: &str = "A process was ended by SIGSYS. The sandbox run
                                   for the native target.";
 
 /// `output` is the end of what a command wrote.
-pub fn on_failure(fence: &FenceInfo, output: &str, directory: &Path) -> Vec<String> {
+pub fn on_failure(fence: &FenceInfo, output: &str, directory: &Path, plan: &Plan) -> Vec<String> {
     let mut notes = IndexSet::new();
+    let for_symptom = |symptom, line| {
+        let note = on_symptom(fence, symptom, line, directory)?;
+        let can_be_requested = symptom == Symptom::Offline && fence.level() == Level::Namespaces;
+        if !can_be_requested {
+            return Some(note);
+        }
+        let words = || {
+            plan.stages()
+                .flat_map(|stage| stage.argv.iter().chain(&stage.script))
+        };
+        let host = unresolved_host(output).or_else(|| words().find_map(|word| host_of_url(word)));
+        Some(note + &or_request(fence, [format!("net:{}", host.unwrap_or("HOST"))]))
+    };
     for line in output.lines().rev().take(MAX_LINES) {
-        notes.extend(
-            symptoms_in(line).find_map(|symptom| on_symptom(fence, symptom, line, directory)),
-        );
+        notes.extend(symptoms_in(line).find_map(|symptom| for_symptom(symptom, line)));
     }
     notes.into_iter().take(MAX_NOTES).collect()
 }
 
+/// The end of a note, where the person can be asked for what is missing.
+fn or_request(fence: &FenceInfo, entries: impl IntoIterator<Item = String>) -> String {
+    match fence.profile.takes_requests {
+        true => format!(
+            " To ask the user, call again with \"request\":{}.",
+            serde_json::Value::from_iter(entries)
+        ),
+        false => String::new(),
+    }
+}
+
 /// Git reports success even when it could not write its config.
-pub fn on_success(fence: &FenceInfo, stderr: &str, directory: &Path) -> Vec<String> {
+pub fn on_success(fence: &FenceInfo, stderr: &str, directory: &Path, plan: &Plan) -> Vec<String> {
     let blocked = stderr
         .lines()
         .rfind(|line| line.contains("could not write config file"));
     blocked
-        .map(|line| on_failure(fence, line, directory))
+        .map(|line| on_failure(fence, line, directory, plan))
         .unwrap_or_default()
 }
 
@@ -74,8 +99,14 @@ pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
         Incident::ProcessLimit => format!("A new process was refused at {}.", process_limit(fence)),
         Incident::ConnectionsRefused(refusals) => {
             format!(
-                "The proxy refused {}. `sandbox.network` opens a host.",
-                list(refusals.iter().map(ToString::to_string))
+                "The proxy refused {}. `sandbox.network` opens a host.{}",
+                list(refusals.iter().map(ToString::to_string)),
+                or_request(
+                    fence,
+                    refusals
+                        .iter()
+                        .map(|refused| format!("net:{}", refused.host))
+                )
             )
         }
         Incident::Leftovers => "The command left processes running, and they were ended with it. \
@@ -121,6 +152,7 @@ fn on_appearances(fence: &FenceInfo, found: &[(PathBuf, bool)]) -> String {
 pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
     let Denial { path, ground } = match setback {
         Setback::Denied(denial) => denial,
+        Setback::NotStarted { why, .. } => return why.clone(),
         Setback::NotRecorded(cause) => {
             return format!(
                 "A change was refused, since it could not be saved for undo in \
@@ -356,7 +388,7 @@ fn on_outside(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<St
     } else {
         "`sandbox.read` or `sandbox.write`"
     };
-    Some(match has_namespaces && path.starts_with("/tmp") {
+    let note = match has_namespaces && path.starts_with("/tmp") {
         true => format!(
             "Commands have a /tmp of their own. If {} is in the host's, {keys} grants it.",
             quote(path)
@@ -365,7 +397,19 @@ fn on_outside(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<St
             "{} is outside the sandbox's grants; {keys} grants it.",
             quote(path)
         ),
-    })
+    };
+    let access = if symptom.is_of_write() {
+        "write"
+    } else {
+        "read"
+    };
+    let note = note + &or_request(fence, [format!("{access}:{}", path.display())]);
+    Some(
+        match fence.profile.takes_requests && !symptom.is_of_write() {
+            true => note + " To write there, put \"write:\" in place of \"read:\".",
+            false => note,
+        },
+    )
 }
 
 fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> Option<String> {
@@ -381,8 +425,9 @@ fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> O
         .find(is_read_grant)
     {
         return Some(format!(
-            "{} is read-only in the sandbox; `sandbox.write` grants more.",
-            quote(path)
+            "{} is read-only in the sandbox; `sandbox.write` grants more.{}",
+            quote(path),
+            or_request(fence, [format!("write:{}", path.display())])
         ));
     }
     if !fence.profile.workspace_writable {

@@ -1,5 +1,6 @@
 //! Runs the steps of a plan, and the stages of each step at once.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -8,15 +9,23 @@ use super::pipes::Feed;
 use super::targets::Target;
 use super::wiring::{Streams, Wiring};
 use super::{Place, Run, RunError, notes};
-use crate::model::Profile;
 use crate::model::plan::{Stage, Step, When};
 use crate::model::text::quote;
+use crate::model::{Outcome, Profile, Status};
 use crate::policy::Executable;
-use crate::sandbox::{Command, ExitStatus, Incident, Process, SandboxError, StageResult};
+use crate::sandbox::{Command, ExitStatus, Incident, Process, SandboxError, Setback, StageResult};
 use crate::sys::fs;
 
 /// What a shell gives a command whose redirection failed.
 const REDIRECT_FAILED: ExitStatus = ExitStatus::Code(1);
+
+fn note_exit(status: &mut Status, exit: Option<ExitStatus>) {
+    (status.exit_code, status.signal) = match exit {
+        Some(ExitStatus::Code(code)) => (Some(code), None),
+        Some(ExitStatus::Signal(signal)) => (None, Some(signal)),
+        None => (None, None),
+    };
+}
 
 impl Run<'_> {
     pub(super) async fn steps(&mut self) -> Result<(), RunError> {
@@ -88,7 +97,11 @@ impl Run<'_> {
         if self.has_run {
             self.check_globs(step).await?;
         }
-        let first_input = self.permit.plan().stdin.clone().filter(|_| !self.has_run);
+        let plan = self.permit.plan();
+        let first_input = plan
+            .stdin
+            .clone()
+            .filter(|_| !self.has_run && !plan.has_terminal);
         let input = match (first_input, self.state.take_input()) {
             (None, None) => None,
             (first, more) => Some(Feed::new(first.unwrap_or_default(), more)?),
@@ -158,18 +171,31 @@ impl Run<'_> {
             .env
             .iter()
             .map(|(name, value)| (name.into(), value.into()));
+        let has_terminal = self.permit.plan().has_terminal;
+        let kind_of_terminal = has_terminal.then(|| ("TERM".into(), "xterm".into()));
+        let inherited = inherited
+            .filter(|(name, _)| !has_terminal || name != "TERM")
+            .chain(kind_of_terminal);
         let command = Command {
-            program: &executable.path,
-            argv: &stage.argv,
+            takes_terminal: has_terminal
+                && streams.descriptors()[0].is_some_and(|stdin| stdin.is_terminal()),
+            file_task: stage.file_task,
+            executable,
+            argv: &stage.whole_argv(),
+            linger: self
+                .permit
+                .limits()
+                .linger
+                .filter(|_| self.state.takes_jobs),
+            keeps_deadline: self.permit.plan().background,
             env: inherited.chain(assigned).collect(),
             directory: &step.directory,
             streams: streams.descriptors(),
             oversight: self.oversight,
             is_last: step.stages.len() == 1 && streams.descriptors()[0].is_none(),
-            is_approved_fetch: executable.is_approved_fetch,
         };
         // A job runs long enough for the owner to save a secret beside it, and must outlast that.
-        let profile = match self.permit.plan().background {
+        let profile = match self.permit.plan().background || executable.is_likely_to_linger {
             true => &Arc::new(Profile {
                 checks_reads: true,
                 ..Profile::clone(&context.profile)
@@ -198,7 +224,20 @@ impl Run<'_> {
         processes: Vec<Option<Process>>,
         feeds: Vec<Feed>,
     ) -> Vec<Option<StageResult>> {
-        let wait = |process: Option<Process>| async { Some(process?.wait(self.stop).await) };
+        let on_lingering = |result: StageResult| {
+            let mut status = Status::new(Outcome::Exited);
+            note_exit(&mut status, result.status);
+            status.duration_ms = self.state.started.elapsed().as_millis() as u64;
+            status.incidents.extend(
+                result
+                    .incidents
+                    .iter()
+                    .map(|incident| notes::on_incident(&result.fence, incident)),
+            );
+            self.state.linger(status);
+        };
+        let wait =
+            |process: Option<Process>| async { Some(process?.wait(self.stop, on_lingering).await) };
         let feeding = async {
             join_all(feeds.into_iter().map(Feed::run)).await;
             std::future::pending().await
@@ -237,16 +276,7 @@ impl Run<'_> {
         };
         let statuses: Vec<_> = results.iter().map(status_of).collect();
         let last = statuses.get(step.stages.len() - 1).copied();
-        self.status.exit_code = if let Some(ExitStatus::Code(code)) = last {
-            Some(code)
-        } else {
-            None
-        };
-        self.status.signal = if let Some(ExitStatus::Signal(signal)) = last {
-            Some(signal)
-        } else {
-            None
-        };
+        note_exit(&mut self.status, last);
         self.status.stage_exit_codes.clear();
         if step.stages.len() > 1 {
             self.status
@@ -284,6 +314,14 @@ impl Run<'_> {
         self.status
             .incidents
             .extend(result.incidents.iter().map(describe));
+        for incident in result.incidents {
+            if let Incident::Setback(Setback::NotStarted { argv, .. }) = incident
+                && self.status.refused.is_empty()
+            {
+                self.status.refused = argv;
+            }
+        }
+        self.status.started.extend(result.started);
         let place = Place {
             fence: result.fence,
             directory: step.directory.clone(),

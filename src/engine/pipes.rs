@@ -15,7 +15,7 @@ use crate::model::Masker;
 use crate::model::plan::Stream;
 use crate::sandbox::SecretWatch;
 use crate::sys::sync::Lock;
-use crate::sys::{pipe, readiness};
+use crate::sys::{pipe, readiness, terminal};
 
 /// A pipe's usual size. A read that comes back this full shows a fast writer.
 const FULL_PIPE: usize = 64 << 10;
@@ -29,6 +29,8 @@ pub struct Drain {
     pipe: readiness::Watched<OwnedFd>,
     buffer: Vec<u8>,
     masker: Masker,
+    /// A terminal gives less than it has.
+    is_terminal: bool,
     pub overflowed: bool,
 }
 
@@ -67,10 +69,32 @@ impl Drain {
                 pipe,
                 buffer: Vec::with_capacity(FULL_PIPE),
                 masker,
+                is_terminal: false,
                 overflowed: false,
             },
             writer,
         )
+    }
+
+    /// Standard output from a new terminal. Also returns the command's end, and its keyboard.
+    pub fn of_terminal(
+        masker: Masker,
+        first: Bytes,
+        more: Option<mpsc::Receiver<Bytes>>,
+    ) -> io::Result<(Self, OwnedFd, Feed)> {
+        let (controller, terminal) = terminal::open()?;
+        let pipe =
+            tokio::net::unix::pipe::Sender::from_owned_fd_unchecked(controller.try_clone()?)?;
+        let ends = (readiness::watch(controller, Interest::READABLE)?, terminal);
+        let (drain, terminal) = Self::new(Stream::Stdout, masker, ends);
+        Ok((
+            Self {
+                is_terminal: true,
+                ..drain
+            },
+            terminal,
+            Feed { pipe, first, more },
+        ))
     }
 
     /// Fills the buffer. Returns whether there may be more to read at once.
@@ -85,7 +109,7 @@ impl Drain {
             pipe::resize(self.pipe.get_ref().as_fd(), pipe::LARGEST_BYTES);
             self.buffer.reserve_exact(LARGE_READ - count);
         }
-        filled
+        filled || (self.is_terminal && count > 0)
     }
 
     fn pass_on(&mut self, state: &RunState) {

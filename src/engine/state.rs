@@ -36,6 +36,9 @@ pub struct RunState {
     pub stop: CancellationToken,
     /// Standard output, then standard error.
     pub output: Mutex<[Capture; 2]>,
+    /// How far each stream had come when the client last waited for it.
+    pub answered: Mutex<[u64; 2]>,
+    pub has_terminal: bool,
     input: Mutex<Option<mpsc::Sender<Bytes>>>,
     input_queue: Mutex<Option<mpsc::Receiver<Bytes>>>,
     output_limit: usize,
@@ -43,6 +46,11 @@ pub struct RunState {
     keeps_end: bool,
     backlog: Arc<Backlog>,
     became_job: CancellationToken,
+    /// The caller can be given a job.
+    pub(super) takes_jobs: bool,
+    /// How the command ended, where it has left processes running.
+    lingering: OnceLock<Status>,
+    lingers: CancellationToken,
     status: OnceLock<Status>,
     ended: CancellationToken,
 }
@@ -54,6 +62,7 @@ impl RunState {
         stop: CancellationToken,
         backlog: Arc<Backlog>,
         input: Option<mpsc::Receiver<Bytes>>,
+        takes_jobs: bool,
     ) -> Self {
         let (sender, queue) = permit
             .plan()
@@ -66,6 +75,8 @@ impl RunState {
             started: Instant::now(),
             stop,
             output: Mutex::default(),
+            answered: Mutex::default(),
+            has_terminal: permit.plan().has_terminal,
             input: sender.into(),
             input_queue: input.or(queue).into(),
             output_limit: limits.output,
@@ -73,6 +84,9 @@ impl RunState {
             keeps_end: limits.reply.is_some() && !kills_at_limit,
             backlog,
             became_job: CancellationToken::new(),
+            takes_jobs,
+            lingering: OnceLock::new(),
+            lingers: CancellationToken::new(),
             status: OnceLock::new(),
             ended: CancellationToken::new(),
         }
@@ -120,6 +134,19 @@ impl RunState {
             .take()
             .map(drop)
             .ok_or(InputError::Closed)
+    }
+
+    pub(super) fn linger(&self, status: Status) {
+        self.lingering.get_or_init(|| status);
+        self.lingers.cancel();
+    }
+
+    pub fn lingering(&self) -> Option<&Status> {
+        self.lingering.get()
+    }
+
+    pub async fn until_lingering(&self) {
+        self.lingers.cancelled().await;
     }
 
     /// Only the first end counts.

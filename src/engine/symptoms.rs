@@ -175,6 +175,39 @@ fn without_colour_code(text: &str) -> &str {
         .unwrap_or(text)
 }
 
+fn leading_host(text: &str) -> Option<&str> {
+    let end = text.find(|each: char| !each.is_ascii_alphanumeric() && !".-".contains(each));
+    Some(text[..end.unwrap_or(text.len())].trim_end_matches('.')).filter(|host| host.contains('.'))
+}
+
+pub fn host_of_url(text: &str) -> Option<&str> {
+    let (_, rest) = text.split_once("://")?;
+    let authority = rest.split(['/', ' ']).next()?;
+    leading_host(authority.rsplit('@').next()?)
+}
+
+/// The name that a program says it could not look up.
+pub fn unresolved_host(output: &str) -> Option<&str> {
+    let after = |phrase: &&str| {
+        leading_host(
+            output
+                .rsplit_once(*phrase)?
+                .1
+                .trim_start_matches([' ', '\'', '‘']),
+        )
+    };
+    let phrases = [
+        "resolve host:",
+        "resolve hostname",
+        "host address",
+        "ENOTFOUND",
+        "EAI_AGAIN",
+        "lookup",
+        "(host=",
+    ];
+    phrases.iter().find_map(after)
+}
+
 /// The parts of a line that may be paths. A name with spaces shows whole between quotes, and
 /// others stand between spaces.
 pub fn path_candidates(line: &str) -> impl Iterator<Item = &str> {

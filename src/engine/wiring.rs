@@ -12,7 +12,7 @@ use super::{Run, RunError, notes};
 use crate::model::plan::{NULL_DEVICE, Redirect, Step, Stream};
 use crate::model::{Profile, text};
 use crate::policy::Executable;
-use crate::sandbox::{OpenError, OpenFor, SandboxError};
+use crate::sandbox::{OpenError, OpenFor, Opening, SandboxError};
 use crate::sys::fs::{self, Stamp};
 use crate::sys::pipe;
 use crate::sys::sync::blocking;
@@ -130,6 +130,9 @@ impl Run<'_> {
         let mut wiring = Wiring::default();
         let (feed, mut upstream) = first_input.unzip();
         wiring.feeds.extend(feed);
+        if self.permit.plan().has_terminal {
+            upstream = Some(self.writers[0].try_clone()?);
+        }
         for index in 0..step.stages.len() {
             let mut streams = Streams {
                 stdin: upstream.take(),
@@ -243,8 +246,11 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The folder that a target must stay below, and its path from there.
+    /// The folder that a target is opened from, and its path from there.
     fn contain(&self, step: &Step, name: &str) -> Result<(PathBuf, PathBuf), RunError> {
+        if !self.permit.plan().is_contained {
+            return Ok((step.directory.clone(), name.into()));
+        }
         step.contain(&self.permit.plan().directory, name)
             .ok_or_else(|| RunError::BadTarget(name.into(), OpenError::LeadsOutside))
     }
@@ -284,11 +290,13 @@ impl Run<'_> {
     ) -> Result<Result<File, FailedRedirect>, RunError> {
         let (base, path) = self.contain(step, name)?;
         let full = step.directory.join(name);
+        let opening = Opening {
+            path,
+            purpose,
+            is_contained: self.permit.plan().is_contained,
+        };
         match self
-            .unless_stopped(
-                self.sandbox
-                    .open(profile, &base, &path, purpose, self.oversight),
-            )
+            .unless_stopped(self.sandbox.open(profile, &base, opening, self.oversight))
             .await
         {
             Ok(file) => Ok(Ok(file)),

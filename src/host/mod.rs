@@ -36,6 +36,10 @@ impl Facts for Host {
         std::env::var_os(name)
     }
 
+    fn state_folders(&self) -> Vec<PathBuf> {
+        user::state_dirs()
+    }
+
     fn server_path(&self) -> Vec<PathBuf> {
         programs::server_path()
     }

@@ -318,10 +318,12 @@ impl JobHandle {
         self.wait(STOP_PATIENCE).await
     }
 
-    /// The job's input, which only its own server can reach.
-    pub fn state(&self) -> Result<&RunState, InputError> {
+    /// A running job's state, which only its own server can reach.
+    pub fn state(&self) -> Result<Arc<RunState>, InputError> {
         match &self.location {
-            Location::ThisServer(running) if self.job.final_status.is_none() => Ok(&running.state),
+            Location::ThisServer(running) if self.job.final_status.is_none() => {
+                Ok(running.state.clone())
+            }
             _ => Err(InputError::Closed),
         }
     }

@@ -239,6 +239,7 @@ impl ServerHandler for Handler {
             .meta
             .get_progress_token()
             .map(|token| report_progress(context.peer.clone(), token));
+        let is_file_tool = tools::is_file_tool(&self.service.policy.current(), &request.name);
         let is_template = ![crate::model::EXECUTE, crate::model::JOB].contains(&&*request.name);
         match self
             .service
@@ -251,7 +252,10 @@ impl ServerHandler for Handler {
         {
             Response::Reply(reply) | Response::Raw(reply, _) => {
                 self.charge_on_the_way(&reply, &context);
-                Ok(results::result(reply, is_template).into())
+                Ok(match is_file_tool {
+                    true => results::file_result(&reply).into(),
+                    false => results::result(reply, is_template).into(),
+                })
             }
             Response::Task(job) => Ok(CreateTaskResult::new(results::task(&job)).into()),
             Response::Question { text, token } => Ok(approval::input_required(&text, token).into()),

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::config::MAX_SAFE_INTEGER;
 use crate::jobs::Job;
-use crate::model::Outcome;
+use crate::model::{FileTask, Outcome};
 use crate::reply::Reply;
 use crate::tools::{self, Listing};
 
@@ -20,8 +20,8 @@ const DEFAULT_POLL_INTERVAL_MS: i64 = 500;
 pub fn tool(listing: Listing) -> Tool {
     static RESULT_SCHEMA: LazyLock<Arc<JsonObject>> =
         LazyLock::new(|| tools::result_schema().into());
-    let mut tool = Tool::new(listing.name, listing.description, listing.input_schema)
-        .with_raw_output_schema(RESULT_SCHEMA.clone());
+    let mut tool = Tool::new(listing.name, listing.description, listing.input_schema);
+    tool.output_schema = (!listing.is_file_tool).then(|| RESULT_SCHEMA.clone());
     tool.annotations = listing.annotations.map(|hints| {
         ToolAnnotations::from_raw(
             hints.title,
@@ -34,18 +34,33 @@ pub fn tool(listing: Listing) -> Tool {
     tool
 }
 
-/// Programs written for template tools look for the reason in `stderr` when nothing ran.
-pub fn result(mut reply: Reply, is_template: bool) -> CallToolResult {
+/// Without a structure, since some clients show that in place of the text or the image.
+pub fn file_result(reply: &Reply) -> CallToolResult {
+    let url = reply.stdout.strip_prefix(FileTask::IMAGE_START);
+    match url.and_then(|url| url.split_once(FileTask::IMAGE_MIDDLE)) {
+        Some((kind, data)) if !reply.is_error => {
+            CallToolResult::success(vec![ContentBlock::image(data, kind)])
+        }
+        _ => as_text(reply),
+    }
+}
+
+fn as_text(reply: &Reply) -> CallToolResult {
     let blocks = reply
         .text_blocks()
         .into_iter()
         .map(ContentBlock::text)
         .collect();
-    let mut result = if reply.is_error {
+    if reply.is_error {
         CallToolResult::error(blocks)
     } else {
         CallToolResult::success(blocks)
-    };
+    }
+}
+
+/// Programs written for template tools look for the reason in `stderr` when nothing ran.
+pub fn result(mut reply: Reply, is_template: bool) -> CallToolResult {
+    let mut result = as_text(&reply);
     if is_template
         && reply.stderr.is_empty()
         && matches!(reply.outcome, Outcome::Rejected | Outcome::ProcessError)

@@ -2,6 +2,7 @@
 
 mod capture;
 mod changes;
+mod file_task;
 mod masker;
 mod network;
 pub mod paths;
@@ -9,19 +10,27 @@ mod pattern;
 pub mod plan;
 mod profile;
 pub mod redact;
+pub mod script;
+mod starts;
 mod status;
 pub mod text;
 
 pub use capture::Capture;
 pub use changes::{Changes, Retention};
+pub use file_task::FileTask;
 pub use masker::Masker;
 pub use network::NetworkGrant;
 pub use pattern::{
     PathPatternError, Pattern, PatternError, check_path_pattern, is_glob, is_outside,
 };
 pub use profile::{DEFAULT_PROCESSES, GitSettings, Level, Mode, Profile, Resources};
+pub use starts::{NamesToJudge, NotStarted, StartVerdict, Starts};
 pub use status::{Failure, Outcome, Status};
 
 /// The names of the built-in tools.
 pub const EXECUTE: &str = "shell_execute";
 pub const JOB: &str = "shell_job";
+pub const FILE_READ: &str = "file_read";
+pub const FILE_WRITE: &str = "file_write";
+pub const FILE_EDIT: &str = "file_edit";
+pub const FILE_CHANGES: &str = "file_changes";

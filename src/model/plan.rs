@@ -1,38 +1,57 @@
 //! What a call asks for. Every kind of tool lowers to this.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Profile;
-
 use super::paths::normalize;
+use super::script::Reading;
+use super::{FileTask, NetworkGrant, Profile};
 
 pub const MAX_STAGES: usize = 64;
 pub const NULL_DEVICE: &str = "/dev/null";
 /// The kernel's usual bound on all of a command's arguments.
 pub const MAX_ARGV_BYTES: usize = 2 << 20;
 
+/// The kernel takes 128 KiB for one argument, its terminator included.
+pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+/// Runs a script that has been cut into several arguments.
+const JOIN_AND_RUN: &str = r#"IFS=; eval "IFS=$' \t\n'; set --; $*""#;
+
 /// What one word takes of `MAX_ARGV_BYTES`: its text, its terminator and a pointer to it.
 pub fn argument_size(word: &str) -> usize {
     word.len() + 1 + 8
 }
 
-/// A call with no shell syntax left in it.
+/// A call with no shell syntax left in it, but for a stage's script.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// Where the call starts. Redirections stay below it.
+    /// Where the call starts.
     pub directory: PathBuf,
+    /// Redirections stay below that. Otherwise only the sandbox binds them.
+    pub is_contained: bool,
+    /// Grants for this call alone, if the person agrees.
+    pub requests: Vec<Request>,
     pub steps: Vec<Step>,
     /// For the first stage.
     pub stdin: Option<Bytes>,
     pub timeout: Option<Duration>,
     pub background: bool,
     pub keep_stdin: bool,
+    /// Its streams are one terminal.
+    pub has_terminal: bool,
     /// The host has turned out to have no supervisor.
-    pub lacks_undo: bool,
+    pub lacks_supervisor: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    Net(NetworkGrant),
+    Read(PathBuf),
+    Write(PathBuf),
 }
 
 /// One pipeline. With no stages it is a `cd`, which ends the call if its folder cannot be entered.
@@ -59,6 +78,37 @@ pub struct Stage {
     /// Applied in order, as a shell does.
     pub redirects: Vec<Redirect>,
     pub globs: Vec<Glob>,
+    /// The program is bash, and runs this.
+    pub script: Option<String>,
+    /// No program starts. The cell does this itself.
+    pub file_task: Option<FileTask>,
+}
+
+impl Stage {
+    pub fn of_script(script: String) -> Self {
+        Self {
+            argv: vec!["bash".into()],
+            script: Some(script),
+            ..Self::default()
+        }
+    }
+
+    /// With its script, if it has one.
+    pub fn whole_argv(&self) -> Cow<'_, [String]> {
+        let Some(mut script) = self.script.as_deref() else {
+            return self.argv[..].into();
+        };
+        let mut argv = Vec::from(["bash", "--norc", "-c"].map(String::from));
+        if script.len() > MAX_ARGUMENT_BYTES {
+            argv.extend([JOIN_AND_RUN.into(), "bash".into()]);
+        }
+        while !script.is_empty() {
+            let (piece, rest) = script.split_at(script.floor_char_boundary(MAX_ARGUMENT_BYTES));
+            argv.push(piece.into());
+            script = rest;
+        }
+        argv.into()
+    }
 }
 
 /// A pattern in a command, as it was expanded so that the call could be judged.
@@ -190,7 +240,8 @@ impl Plan {
             .flat_map(|step| step.stages.iter().map(|stage| (stage, &*step.directory)))
     }
 
-    /// The whole call as one list of words, operators included. A here-document's text is left out.
+    /// The whole call as one list of words, operators included. A here-document's text is left out,
+    /// and of a script all but its commands.
     pub fn words(&self) -> Vec<String> {
         self.render(str::to_owned, |text| format!("({} bytes)", text.len()))
     }
@@ -225,6 +276,14 @@ impl Plan {
                         .map(|(name, value)| format!("{name}={}", word(value))),
                 );
                 words.extend(stage.argv.iter().map(|each| word(each)));
+                if let Some(script) = &stage.script {
+                    words.push("-c".into());
+                    let commands = Reading::of_script(script, &step.directory).commands;
+                    let commands = commands
+                        .iter()
+                        .map(|command| command.argv.iter().map(|each| word(each)).collect());
+                    words.extend(commands.collect::<Vec<Vec<_>>>().join(&";".to_owned()));
+                }
                 for redirect in &stage.redirects {
                     words.push(redirect.operator().into());
                     words.extend(match redirect {
@@ -251,7 +310,7 @@ impl Plan {
 
     pub fn argv_bytes(&self) -> usize {
         self.stages()
-            .flat_map(|stage| &stage.argv)
+            .flat_map(|stage| stage.argv.iter().chain(&stage.script))
             .map(|word| argument_size(word))
             .sum()
     }

@@ -62,9 +62,20 @@ pub struct Profile {
     #[serde(skip)]
     pub writable_by_any: Vec<PathBuf>,
     pub git_settings: GitSettings,
+    /// A call may ask the person for more, so notes say how.
+    pub takes_requests: bool,
     pub network: Vec<NetworkGrant>,
     pub listen: Vec<u16>,
     pub resources: Resources,
+}
+
+impl Profile {
+    /// The same for two profiles under which commands can see and change the same of what undo covers.
+    pub fn reach(&self) -> String {
+        let paths = (&self.write, &self.hidden_paths, &self.protected_paths);
+        let names = (&self.hide, &self.protect, &self.reveal);
+        super::text::sha256(serde_json::json!([self.workspace_writable, paths, names]).to_string())
+    }
 }
 
 /// How much of the owner's git settings a command gets. It never gets their credentials.
@@ -107,6 +118,11 @@ impl Level {
 }
 
 impl Profile {
+    /// As far as the policy goes. The host may still have no supervisor.
+    pub fn is_supervised(&self) -> bool {
+        self.wants_supervisor && self.mode != Mode::Off
+    }
+
     pub fn has_host_network(&self) -> bool {
         self.network.contains(&NetworkGrant::Host)
     }

@@ -44,6 +44,11 @@ pub struct Status {
     pub incidents: Vec<String>,
     /// Advice for the caller. It may quote output, so it is never audited.
     pub notes: Vec<String>,
+    /// For the audit log: what a script started, and the first command that was refused to it.
+    #[serde(skip)]
+    pub started: Vec<Vec<String>>,
+    #[serde(skip)]
+    pub refused: Vec<String>,
     pub duration_ms: u64,
     /// The server ended before the command did.
     pub lost: bool,
@@ -62,6 +67,8 @@ impl Status {
             summary: None,
             incidents: Vec::new(),
             notes: Vec::new(),
+            started: Vec::new(),
+            refused: Vec::new(),
             duration_ms: 0,
             lost: false,
             changes: None,

@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::rules::{RuleId, Rules};
+use super::settings::Extras;
 use super::{ApprovalScope, Context, Snapshot, guards};
 use crate::config::Decision;
-use crate::model::Mode;
+
 use crate::model::paths::{is_under_any, normalize};
 
 /// These hold many programs in one file, and run the one whose name they are called by.
 const MULTI_CALL_BINARIES: [&str; 2] = ["busybox", "toybox"];
 
+const SYSTEM_PROGRAMS: [&str; 2] = ["/usr/bin", "/bin"];
 const GIT_FETCHES: [&str; 5] = ["fetch", "pull", "clone", "remote", "submodule"];
 
 #[derive(Debug)]
@@ -27,8 +29,17 @@ pub struct CommandVerdict {
     pub(super) word: String,
     pub(super) reason: Reason,
     pub(super) is_git_fetch: bool,
+    /// What its rules, or else the built-in data, let it start.
+    pub(super) starts: Option<StartList>,
     /// It is allowed only because its changes can be undone, by this rule.
     pub(super) needs_undo: Option<RuleId>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct StartList {
+    pub names: Vec<String>,
+    /// The owner wrote it, so it must be enforced.
+    pub is_required: bool,
 }
 
 /// Some rules of each version of the policy.
@@ -42,8 +53,11 @@ pub struct RuleIds {
 pub(super) enum Reason {
     Rule(RuleId),
     Pattern(String),
+    /// `commands.unlisted` decides.
     NoMatch,
     NoUndo(RuleId),
+    /// It has grants of its own, and is inside a script.
+    Grants,
     Guard(String),
     WritableProgram(PathBuf),
     UnacceptedVersion,
@@ -73,6 +87,11 @@ struct Matches {
 }
 
 impl CommandVerdict {
+    /// Whether no rule or pattern matches it.
+    pub fn is_unlisted(&self) -> bool {
+        matches!(self.reason, Reason::NoMatch)
+    }
+
     /// The verdict where nothing can be undone.
     pub(super) fn without_undo(mut self) -> Self {
         if let Some(id) = self
@@ -118,16 +137,22 @@ impl Rules {
         };
         // An ask rule for a possible name restricts what is allowed, and allows nothing itself.
         let counts = |id: &RuleId| {
-            decision_of(id) == Decision::Deny || !granting.is_empty() || pattern().is_some()
+            decision_of(id) == Decision::Deny
+                || !granting.is_empty()
+                || pattern().is_some()
+                || self.unlisted != Decision::Deny
         };
         let (decision, reason) = match strictest.filter(counts) {
             Some(id) => (decision_of(&id), Reason::Rule(id)),
             None => match pattern() {
                 Some(pattern) => (Decision::Allow, Reason::Pattern(pattern.as_str().into())),
-                None => (Decision::Deny, Reason::NoMatch),
+                None => (self.unlisted, Reason::NoMatch),
             },
         };
-        let lifts_guards = granting.iter().any(|id| self.all()[*id].runs_code);
+        let rules = || granting.iter().map(|id| &self.all()[*id]);
+        // Guards still keep a command's own grants from the programs that it could start.
+        let lifts_guards = rules().any(|rule| rule.runs_code)
+            || (self.has_shell && rules().all(|rule| Extras::from(rule).grants().is_empty()));
         let closest = granting.iter().copied().max_by_key(|id| {
             let rule = &self.all()[*id];
             (rule.command.len(), !rule.needs_undo)
@@ -172,6 +197,7 @@ impl Snapshot {
             !word.starts_with('-') && (*index == 0 || words[index - 1] != "-C")
         });
         let verdict = CommandVerdict {
+            starts: self.start_list(&program, &granting, matches.lifts_guards),
             needs_undo: matches.needs_undo,
             is_git_fetch: program.sure_names.iter().any(|name| name == "git")
                 && subcommand.is_some_and(|(_, word)| GIT_FETCHES.contains(&word.as_str())),
@@ -186,14 +212,56 @@ impl Snapshot {
             word: word.clone(),
             reason: matches.reason,
         };
-        let profile = &verdict.context.profile;
-        let has_undo =
-            profile.mode != Mode::Off && profile.wants_supervisor && self.retention().bytes > 0;
+        let has_undo = verdict.context.profile.is_supervised() && self.retention().bytes > 0;
         if has_undo {
             verdict
         } else {
             verdict.without_undo()
         }
+    }
+
+    /// The built-in data stands behind the guards. It does not fit a wrapper of the same name.
+    fn start_list(
+        &self,
+        program: &ProgramNames,
+        granting: &RuleIds,
+        lifts_guards: bool,
+    ) -> Option<StartList> {
+        let by_version = self
+            .versions()
+            .zip([&granting.accepted, &granting.unaccepted]);
+        let written = by_version.flat_map(|(version, ids)| {
+            ids.iter()
+                .filter_map(|id| version.rules.all()[*id].starts.clone())
+        });
+        let common = |mut all: Vec<String>, other: Vec<String>| {
+            all.retain(|name| other.contains(name));
+            all
+        };
+        if let Some(names) = written.reduce(common) {
+            return Some(StartList {
+                names,
+                is_required: true,
+            });
+        }
+        let real = program.real.as_ref().filter(|_| !lifts_guards)?;
+        let is_systems = real.parent().is_some_and(|folder| {
+            SYSTEM_PROGRAMS
+                .iter()
+                .any(|listed| folder == Path::new(listed))
+        });
+        let grammars = self.accepted.rules.grammars();
+        let node = grammars.program(grammars.family(&file_name(real)))?;
+        let names = grammars
+            .trie
+            .value(node)
+            .starts
+            .clone()
+            .filter(|_| is_systems)?;
+        Some(StartList {
+            names,
+            is_required: false,
+        })
     }
 
     /// The accepted version's matches, made as strict as the unaccepted one's; and the latter's.
@@ -319,6 +387,9 @@ impl Snapshot {
     }
 
     pub(super) fn approval_scope(&self, verdict: &CommandVerdict) -> ApprovalScope {
+        if matches!(verdict.reason, Reason::NoMatch) {
+            return ApprovalScope::Unlisted(file_name(verdict.word.as_ref()));
+        }
         ApprovalScope::Command {
             asking: self.filter_rules(&verdict.matching, |rule| {
                 rule.decision == Decision::Ask || rule.needs_undo

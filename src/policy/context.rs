@@ -103,6 +103,12 @@ impl Snapshot {
         env.insert("PATH".into(), path_variable(&path));
         installed.read.extend_from_slice(&path);
 
+        // A request adds to what the policy lets commands write.
+        let requested = settings
+            .write
+            .iter()
+            .map(|path| self.facts.trace(path).real);
+        let writable_by_any = sorted(self.writable.iter().cloned().chain(requested).collect());
         let profile = Profile {
             mode: settings.mode,
             wants_supervisor: settings.supervisor,
@@ -117,8 +123,9 @@ impl Snapshot {
             reveal: settings.reveal.into_iter().collect(),
             hidden_paths: [&self.hidden_paths[..], &settings.denied].concat(),
             protected_paths: self.protected_paths.clone(),
-            writable_by_any: self.writable.clone(),
+            writable_by_any,
             git_settings,
+            takes_requests: self.takes_requests(),
             network: settings.network.into_iter().collect(),
             listen: settings.listen.into_iter().collect(),
             resources: settings.resources,

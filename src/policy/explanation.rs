@@ -11,7 +11,8 @@ const WITH_SUBCOMMANDS: [&str; 10] = [
 ];
 const HOW_TO_LIFT: &str = "The owner can permit it with `commands.allow_code` \
                            (MCP_SHELL_ALLOW_CODE), or `runs_code` on a rule";
-const MAX_LIST_BYTES: usize = 700;
+const MAX_LIST_BYTES: usize = 400;
+const MAX_FORMS_BYTES: usize = 120;
 /// Among many programs, one's subcommands must not crowd out the others.
 const MAX_OFFER_BYTES: usize = 60;
 
@@ -46,7 +47,9 @@ impl Snapshot {
                 )
             }
             Reason::Pattern(pattern) => format!("allow /{pattern}/"),
-            Reason::NoMatch => "no match".into(),
+            Reason::NoMatch if verdict.decision == Decision::Deny => "no match".into(),
+            Reason::NoMatch => format!("{} unlisted", verdict.decision.name()),
+            Reason::Grants => "ask for grants in a script".into(),
             Reason::NoUndo(id) => {
                 format!("ask without undo ({})", self.rules()[*id].origin.layer())
             }
@@ -56,12 +59,43 @@ impl Snapshot {
         }
     }
 
+    /// As `explain`, but it names the subcommand where that is what no rule allows.
+    pub fn explain_command(&self, argv: &[String], verdict: &CommandVerdict) -> String {
+        let forms = self.forms_of_program("Allowed", &verdict.word);
+        let is_near = |word: &&String| looks_like_subcommand(word) && word.len() <= MAX_OFFER_BYTES;
+        let has_subcommands = |rule: &Rule| {
+            rule.command.len() > 1 && rule.command[0].as_slice().contains(&verdict.word)
+        };
+        match argv[1..].iter().find(is_near) {
+            Some(subcommand)
+                if verdict.is_unlisted()
+                    && verdict.decision == Decision::Deny
+                    && self.rules().iter().any(has_subcommands) =>
+            {
+                format!(
+                    "Command not allowed: {}.{forms}",
+                    quote(format!("{} {subcommand}", verdict.word))
+                )
+            }
+            _ => self.explain(verdict),
+        }
+    }
+
     /// The cause of a verdict and, for a refusal, the way forward.
     pub fn explain(&self, verdict: &CommandVerdict) -> String {
         let word = quote(&verdict.word);
         match &verdict.reason {
             Reason::Rule(id) => self.explain_rule(&self.rules()[*id], &verdict.word),
             Reason::Pattern(pattern) => format!("Allowed by the pattern `{pattern}`."),
+            Reason::Grants => format!("Approval is required, since {word} has grants of its own."),
+            Reason::NoMatch if verdict.decision == Decision::Allow => {
+                "Allowed by `commands.unlisted`.".into()
+            }
+            Reason::NoMatch if verdict.decision == Decision::Ask => {
+                format!(
+                    "Approval is required for {word}, which no rule matches (`commands.unlisted`)."
+                )
+            }
             Reason::NoUndo(id) => format!(
                 "Approval is required, since this may discard work, and nothing can be undone here ({}).",
                 self.rules()[*id].origin
@@ -103,7 +137,7 @@ impl Snapshot {
         if let Some(reason) = &rule.reason {
             text += &format!(" {reason}");
         }
-        if rule.decision == Decision::Deny {
+        if rule.decision == Decision::Deny && self.unlisted() == Decision::Deny {
             text += &self.forms_of_program("Otherwise allowed", word);
         }
         text
@@ -124,7 +158,7 @@ impl Snapshot {
 
     fn forms_of_program(&self, label: &str, word: &str) -> String {
         let name = word.rsplit('/').next();
-        list_offers(label, MAX_LIST_BYTES, |decision| {
+        list_offers(label, MAX_FORMS_BYTES, |decision| {
             self.accepted.rules.offers(decision, name)
         })
     }
@@ -135,10 +169,10 @@ impl Snapshot {
         if program.is_empty() || program.contains([' ', '=']) {
             return None;
         }
-        if !matches!(
-            self.judge_command(argv, &self.workspace).reason,
-            Reason::NoMatch | Reason::Guard(_)
-        ) {
+        let verdict = self.judge_command(argv, &self.workspace);
+        if verdict.decision == Decision::Allow
+            || !matches!(verdict.reason, Reason::NoMatch | Reason::Guard(_))
+        {
             return None;
         }
         let names_subcommand =

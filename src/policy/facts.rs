@@ -41,6 +41,11 @@ pub trait Facts: std::fmt::Debug + Send + Sync {
         writable: &[PathBuf],
     );
 
+    /// Where the server keeps its own files.
+    fn state_folders(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// `path` without links, if it exists.
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
         let trace = self.trace(path);

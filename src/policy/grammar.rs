@@ -9,6 +9,7 @@ use crate::config::{Program, Style, Table, Takes};
 #[derive(Debug, Default)]
 pub struct Options {
     pub style: Style,
+    pub starts: Option<Vec<String>>,
     takes: HashMap<String, Takes>,
 }
 
@@ -41,6 +42,13 @@ impl Grammars {
                 .fold(Trie::<Options>::ROOT, |node, word| trie.grow(node, word));
             let options = trie.value_mut(node);
             options.style = program.style.unwrap_or(options.style);
+            if let Some(starts) = &program.starts {
+                let names = starts
+                    .as_slice()
+                    .iter()
+                    .flat_map(|names| names.split_whitespace());
+                options.starts = Some(names.map(String::from).collect());
+            }
             options.takes.extend(
                 program
                     .options()
@@ -64,6 +72,15 @@ impl Grammars {
             .find(|name| is_known(name))
             .unwrap_or(name);
         self.aliases.get(name).map_or(name, String::as_str)
+    }
+
+    /// `name`, and every other name of that program.
+    pub fn names_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let aliases = self
+            .aliases
+            .iter()
+            .filter(move |(_, family)| *family == name);
+        aliases.map(|(alias, _)| alias.as_str()).chain([name])
     }
 
     pub fn program(&self, family: &str) -> Option<NodeId> {

@@ -1,21 +1,26 @@
 //! The verdict on a whole call. Every stage is judged before any starts.
 
+use indexmap::IndexSet;
+
+use super::command::RuleIds;
+use super::settings::Extras;
+use super::stage::JudgedStage;
 use super::template::Template;
 use super::{
-    ApprovalScope, CallLimits, CommandVerdict, Executable, Permit, Question, Refusal, Snapshot,
+    ApprovalScope, CallLimits, Executable, JudgedCommand, Permit, Question, Refusal, Snapshot,
 };
 use crate::config::Decision;
 use crate::model::plan::{
-    MAX_ARGV_BYTES, MAX_STAGES, NULL_DEVICE, Plan, Redirect, Stage, argument_size,
+    MAX_ARGUMENT_BYTES, MAX_ARGV_BYTES, MAX_STAGES, NULL_DEVICE, Plan, Redirect, Stage,
+    argument_size,
 };
+use crate::model::{FileTask, text};
 
 pub(super) const MAX_PIPELINE: usize = 16;
 pub(super) const MAX_REDIRECTS: usize = 16;
-/// The kernel takes 128 KiB for one argument, its terminator included.
-const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
-/// These choose which programs and settings are loaded, and would get round the rules.
-const BARRED_VARIABLES: [&str; 2] = ["PATH", "HOME"];
-const BARRED_PREFIXES: [&str; 3] = ["LD_", "DYLD_", "XDG_"];
+const SCRIPT_RULE: &str = "allow script (commands.shell)";
+const FILE_RULE: &str = "allow file tool (file_tools)";
+const REQUEST_RULE: &str = "ask request (sandbox.requests)";
 
 #[derive(Debug)]
 pub enum Verdict {
@@ -41,78 +46,78 @@ impl Snapshot {
         self.judge_by_stage(plan).0
     }
 
-    /// Whether the verdict depends on the plan's `lacks_undo`.
-    pub fn relies_on_undo(&self, plan: &Plan) -> bool {
-        let mut commands = plan.commands().take(MAX_STAGES);
-        commands.any(|(stage, directory)| {
-            self.judge_command(&stage.argv, directory)
-                .needs_undo
-                .is_some()
-        })
+    /// Whether the verdict depends on the plan's `lacks_supervisor`.
+    pub fn relies_on_supervisor(&self, plan: &Plan) -> bool {
+        let relies = |(stage, directory): (&Stage, _)| {
+            let verdict = self.judge_command(&stage.argv, directory);
+            verdict.needs_undo.is_some() || verdict.starts.is_some_and(|list| list.is_required)
+        };
+        self.has_shell() || plan.commands().take(MAX_STAGES).any(relies)
     }
 
-    /// Also returns the verdict on each stage, unless the plan is past a limit.
-    pub fn judge_by_stage(&self, plan: Plan) -> (Verdict, Vec<CommandVerdict>) {
+    /// Also returns the verdict on each command, unless the plan is past a limit.
+    pub fn judge_by_stage(&self, plan: Plan) -> (Verdict, Vec<JudgedCommand>) {
         if let Err(refusal) = check_shape(&plan) {
             return (Verdict::Deny(refusal), Vec::new());
         }
-        let verdicts: Vec<_> = plan
+        let stages: Vec<_> = plan
             .commands()
-            .map(|(stage, directory)| self.judge_command(&stage.argv, directory))
-            .map(|verdict| {
-                if plan.lacks_undo {
-                    verdict.without_undo()
-                } else {
-                    verdict
-                }
-            })
+            .map(|(stage, directory)| self.judge_stage(&plan, stage, directory))
             .collect();
-        let verdict = self.conclude(plan, &verdicts).unwrap_or_else(Verdict::Deny);
-        (verdict, verdicts)
+        let verdict = self.conclude(plan, &stages).unwrap_or_else(Verdict::Deny);
+        let commands = stages
+            .into_iter()
+            .flat_map(|stage| stage.own.into_iter().chain(stage.inner));
+        (verdict, commands.collect())
     }
 
-    fn conclude(&self, plan: Plan, verdicts: &[CommandVerdict]) -> Result<Verdict, Refusal> {
-        let decision = verdicts
-            .iter()
-            .map(|verdict| verdict.decision)
-            .max()
-            .unwrap_or(Decision::Allow);
-        let deciding = plan
-            .stages()
-            .zip(verdicts)
-            .find(|(_, verdict)| verdict.decision == decision);
-        let rule = deciding
-            .map(|(_, verdict)| self.deciding_rule(verdict))
-            .unwrap_or_default();
-        if let (Decision::Deny, Some((stage, verdict))) = (decision, deciding) {
+    fn conclude(&self, plan: Plan, stages: &[JudgedStage]) -> Result<Verdict, Refusal> {
+        let has_script = plan.stages().any(|stage| stage.script.is_some());
+        if has_script && !self.has_shell() {
+            return Err(Refusal::NoShell);
+        }
+        let commands = || stages.iter().flat_map(JudgedStage::commands);
+        let strictest = commands().map(|command| command.verdict.decision).max();
+        let deciding = commands().find(|command| Some(command.verdict.decision) == strictest);
+        let mut rule = match deciding {
+            _ if has_script && strictest <= Some(Decision::Allow) => SCRIPT_RULE.into(),
+            deciding => deciding
+                .map(|command| self.deciding_rule(&command.verdict))
+                .unwrap_or_default(),
+        };
+        if let Some(JudgedCommand { argv, verdict }) =
+            deciding.filter(|_| strictest == Some(Decision::Deny))
+        {
             return Err(Refusal::Command {
-                argv: stage.argv.clone(),
+                argv: argv.clone(),
                 rule,
-                explanation: self.explain(verdict),
+                explanation: self.explain_command(argv, verdict),
             });
         }
+        let requested = self.requested(&plan.requests)?;
+        let mut decision = strictest.unwrap_or(Decision::Allow);
+        if requested.is_some() && decision == Decision::Allow {
+            (decision, rule) = (Decision::Ask, REQUEST_RULE.into());
+        }
 
-        let mut remaining = verdicts.iter();
+        let mut remaining = stages.iter();
         let mut executables = Vec::new();
         for step in &plan.steps {
-            let stages = step.stages.iter().zip(&mut remaining);
-            let of_step = stages.map(|(stage, verdict)| executable(stage, verdict, decision));
+            let of_step = step.stages.iter().zip(&mut remaining);
+            let of_step = of_step.map(|(stage, judged)| {
+                self.executable((&plan, stage), judged, requested.as_ref(), decision)
+            });
             executables.push(of_step.collect::<Result<_, _>>()?);
         }
-        let extras = self.accepted.extras(
-            verdicts
-                .iter()
-                .flat_map(|verdict| &verdict.granting.accepted),
-        );
-        let mut limits = CallLimits::of_call(&plan, &self.accepted.config.limits, &extras);
-        if let Some(latest) = &self.unaccepted {
-            let extras = latest.extras(
-                verdicts
-                    .iter()
-                    .flat_map(|verdict| &verdict.granting.unaccepted),
-            );
-            limits.narrow_to(CallLimits::of_call(&plan, &latest.config.limits, &extras));
-        }
+        let mut granting = RuleIds::default();
+        stages
+            .iter()
+            .for_each(|stage| granting.add(&stage.granting()));
+        let has_grants = requested.is_some() || self.has_grants(&granting);
+        let mut limits = self.limits_of(&plan, &granting);
+        limits
+            .linger
+            .take_if(|_| has_grants || stages.len() != 1 || !self.has_shell());
         let permit = Permit {
             plan,
             executables,
@@ -123,14 +128,64 @@ impl Snapshot {
         if decision == Decision::Allow {
             return Ok(Verdict::Allow(permit));
         }
-        let asking = verdicts
-            .iter()
-            .filter(|verdict| verdict.decision == Decision::Ask);
-        let asking = asking.map(|verdict| (self.approval_scope(verdict), self.explain(verdict)));
-        Question::new(permit, asking.collect(), &extras).map(Verdict::Ask)
+
+        let asking = || commands().filter(|command| command.verdict.decision == Decision::Ask);
+        let mut scopes: Vec<_> = asking()
+            .map(|command| self.approval_scope(&command.verdict))
+            .collect();
+        let mut reasons: IndexSet<_> = asking()
+            .map(|command| self.explain(&command.verdict))
+            .collect();
+        if requested.is_some() {
+            let programs = permit.plan.stages().map(|stage| stage.argv[0].clone());
+            scopes.push(ApprovalScope::Requests(
+                permit.plan.requests.clone(),
+                programs.collect(),
+            ));
+            reasons.insert("The client asks for more than the policy grants.".into());
+        }
+        // Such a grant was meant for one program, and any other script could do anything with it.
+        if has_grants && (has_script || stages.iter().any(|stage| !stage.inner.is_empty())) {
+            scopes.push(ApprovalScope::Script(text::sha256(format!(
+                "{:?}",
+                permit.plan.steps
+            ))));
+        }
+        let mut extras = self.accepted.extras(granting.accepted.iter());
+        extras.extend(requested.as_ref().map(Extras::of_requests));
+        Question::new(permit, scopes, Vec::from_iter(reasons), &extras).map(Verdict::Ask)
+    }
+
+    fn limits_of(&self, plan: &Plan, granting: &RuleIds) -> CallLimits {
+        let extras = self.accepted.extras(granting.accepted.iter());
+        let mut limits = CallLimits::of_call(plan, &self.accepted.config.limits, &extras);
+        if let Some(latest) = &self.unaccepted {
+            let extras = latest.extras(granting.unaccepted.iter());
+            limits.narrow_to(CallLimits::of_call(plan, &latest.config.limits, &extras));
+        }
+        limits
     }
 
     /// A template's argv is the owner's, so rules and guards do not apply to it.
+    /// No rule has a say, since no program starts.
+    pub fn judge_file_task(&self, plan: Plan) -> Verdict {
+        let base = self.base_context();
+        let limits = CallLimits {
+            linger: None,
+            hand_off: None,
+            reply: None,
+            output: FileTask::MAX_OUTPUT_BYTES,
+            ..self.limits_of(&plan, &RuleIds::default())
+        };
+        Verdict::Allow(Permit {
+            plan,
+            executables: vec![vec![Executable::plain(Default::default(), base.clone())]],
+            base,
+            limits,
+            rule: FILE_RULE.into(),
+        })
+    }
+
     pub fn judge_template(&self, template: &Template, plan: Plan) -> Verdict {
         self.try_judge_template(template, plan)
             .unwrap_or_else(Verdict::Deny)
@@ -167,49 +222,8 @@ impl Snapshot {
             "Approval is required for the tool `{name}` ({}).",
             tool.origin
         );
-        let asking = vec![(ApprovalScope::Tool(name.clone()), reason)];
-        Question::new(permit, asking, &[tool.into()]).map(Verdict::Ask)
-    }
-}
-
-/// `decision` is the whole call's.
-fn executable(
-    stage: &Stage,
-    verdict: &CommandVerdict,
-    decision: Decision,
-) -> Result<Executable, Refusal> {
-    let context = verdict.context.clone();
-    for (name, _) in &stage.env {
-        if BARRED_VARIABLES.contains(&name.as_str())
-            || BARRED_PREFIXES
-                .iter()
-                .any(|prefix| name.starts_with(prefix))
-        {
-            return Err(Refusal::VariableBarred(name.clone()));
-        }
-        if !context.settable.contains(name) {
-            return Err(Refusal::VariableNotPassed(name.clone()));
-        }
-    }
-    match verdict.program.clone() {
-        Some(path) => Ok(Executable {
-            is_approved_fetch: verdict.decision == Decision::Ask && verdict.is_git_fetch,
-            path,
-            context,
-        }),
-        None => {
-            let folders: Vec<_> = context
-                .path
-                .iter()
-                .map(|folder| folder.to_string_lossy())
-                .collect();
-            Err(Refusal::ProgramMissing {
-                program: stage.argv[0].clone(),
-                path: folders.join(":"),
-                has_redirects: !stage.redirects.is_empty(),
-                decision,
-            })
-        }
+        let scopes = vec![ApprovalScope::Tool(name.clone())];
+        Question::new(permit, scopes, vec![reason], &[tool.into()]).map(Verdict::Ask)
     }
 }
 
@@ -239,11 +253,18 @@ fn check_shape(plan: &Plan) -> Result<(), Refusal> {
                 return Err(Refusal::NulInArgument);
             }
         }
+        if stage
+            .script
+            .as_ref()
+            .is_some_and(|script| script.contains('\0'))
+        {
+            return Err(Refusal::NulInArgument);
+        }
         if stage.redirects.len() > MAX_REDIRECTS {
             return Err(Refusal::TooManyRedirects);
         }
     }
-    for step in &plan.steps {
+    for step in plan.steps.iter().filter(|_| plan.is_contained) {
         let redirects = step.stages.iter().flat_map(|stage| &stage.redirects);
         let mut targets = redirects
             .filter_map(Redirect::path)

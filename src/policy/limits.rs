@@ -31,6 +31,8 @@ const TOOL_RATE: Rate = Rate {
 #[derive(Clone, Debug)]
 pub struct CallLimits {
     pub timeout: Option<Duration>,
+    /// How long processes that the call leaves running go on as a job. Without it, they are ended.
+    pub linger: Option<Duration>,
     pub hand_off: Option<Duration>,
     pub output: usize,
     pub on_output_limit: OnOutputLimit,
@@ -123,6 +125,7 @@ impl CallLimits {
         };
         Self {
             timeout: Some(timeouts.of_call(plan)),
+            linger: Some(timeouts.job),
             hand_off: timeouts.hand_off,
             output: output.unwrap_or(OUTPUT).0 as usize,
             on_output_limit: on_output_limit.unwrap_or(OnOutputLimit::Kill),
@@ -140,6 +143,7 @@ impl CallLimits {
     pub(super) fn of_tool(name: &str, base: &Limits, own: &Limits) -> Self {
         Self {
             timeout: own.timeout.map(|span| span.0),
+            linger: None,
             hand_off: own.hand_off.or(base.hand_off).map(|span| span.0),
             output: own.output.unwrap_or(OUTPUT).0 as usize,
             on_output_limit: own.on_output_limit.unwrap_or(OnOutputLimit::Truncate),
@@ -159,6 +163,7 @@ impl CallLimits {
         // `hand_off` decides when a call is answered, and neither grants nor restricts.
         let Self {
             timeout,
+            linger,
             hand_off: _,
             output,
             on_output_limit,
@@ -166,6 +171,7 @@ impl CallLimits {
             quota,
         } = other;
         self.timeout = self.timeout.into_iter().chain(timeout).min();
+        self.linger = self.linger.min(linger);
         self.output = self.output.min(output);
         self.on_output_limit = self.on_output_limit.min(on_output_limit);
         self.reply = self.reply.into_iter().chain(reply).min();

@@ -43,9 +43,11 @@ impl Snapshot {
             return None;
         }
         let lifted = |program: &String| {
-            self.rules()
-                .iter()
-                .any(|other| other.runs_code && other.command[0].as_slice().contains(program))
+            self.has_shell()
+                || self
+                    .rules()
+                    .iter()
+                    .any(|other| other.runs_code && other.command[0].as_slice().contains(program))
         };
         let mut programs = rule.command[0]
             .as_slice()

@@ -16,9 +16,12 @@ mod permit;
 mod question;
 mod reading;
 mod refusal;
+mod requests;
 mod rules;
 mod settings;
 mod snapshot;
+mod stage;
+mod starts;
 pub mod template;
 #[cfg(test)]
 mod tests;
@@ -34,3 +37,5 @@ pub use question::{ApprovalScope, Question};
 pub use refusal::Refusal;
 pub use rules::{Offer, describe_rule};
 pub use snapshot::{Inputs, Snapshot};
+pub use stage::JudgedCommand;
+pub use starts::Settled;

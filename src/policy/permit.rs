@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{CallLimits, Context};
+use super::{CallLimits, Context, Settled};
+use crate::model::Starts;
 use crate::model::plan::Plan;
 
 /// Only the policy can make one, and the engine runs nothing else.
@@ -25,6 +26,24 @@ pub struct Executable {
     pub context: Arc<Context>,
     /// It is git, and runs only if a person approves its download.
     pub is_approved_fetch: bool,
+    /// It starts something with `&`, which will probably become a job.
+    pub is_likely_to_linger: bool,
+    pub starts: Starts,
+    pub settled: Arc<Settled>,
+}
+
+impl Executable {
+    /// For a program that no rule has a say over.
+    pub(super) fn plain(path: PathBuf, context: Arc<Context>) -> Self {
+        Self {
+            path,
+            context,
+            is_approved_fetch: false,
+            is_likely_to_linger: false,
+            starts: Starts::UnlessDenied,
+            settled: Arc::default(),
+        }
+    }
 }
 
 impl Permit {

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::command::RuleIds;
 use super::settings::Extras;
 use super::{Permit, Refusal};
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Request};
 use crate::model::text;
 
 /// Nobody can check more than this in a dialog, and a shortened command would hide its end.
@@ -23,18 +23,26 @@ pub struct Question {
 /// Equal for two commands that one snapshot asks about by the same rules, with the same grants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ApprovalScope {
-    Command { asking: RuleIds, granting: RuleIds },
+    Command {
+        asking: RuleIds,
+        granting: RuleIds,
+    },
+    /// A program that no rule matches, by its name.
+    Unlisted(String),
+    /// With the programs that they are for.
+    Requests(Vec<Request>, Vec<String>),
+    /// A script with extra grants, by its digest.
+    Script(String),
     Tool(String),
 }
 
 impl Question {
-    /// `asking` has each command that asks, with its reason.
     pub(super) fn new(
         permit: Permit,
-        asking: Vec<(ApprovalScope, String)>,
+        scopes: Vec<ApprovalScope>,
+        reasons: Vec<String>,
         extras: &[Extras],
     ) -> Result<Self, Refusal> {
-        let (scopes, reasons): (Vec<_>, Vec<_>) = asking.into_iter().unzip();
         let text = compose(&permit.plan, &reasons, extras);
         if text.len() > MAX_TEXT_BYTES {
             return Err(Refusal::TooLongToAsk);
@@ -55,7 +63,7 @@ impl Question {
         text::sha256(format!("{plan:?} {stdin:?} {:?}", self.permit.executables))
     }
 
-    /// One for each command that asks.
+    /// An approval for the session must cover them all.
     pub fn scopes(&self) -> &[ApprovalScope] {
         &self.scopes
     }
@@ -74,14 +82,23 @@ impl Question {
 }
 
 fn compose(plan: &Plan, reasons: &[String], extras: &[Extras]) -> String {
-    let mut lines = vec![
-        "Run this command?".into(),
-        String::new(),
-        format!("Command: {}", show_plan(plan)),
-        format!("Folder: {}", plan.directory.display()),
-    ];
+    let mut lines = vec!["Run this command?".into(), String::new()];
+    match plan.stages().find_map(|stage| stage.script.as_ref()) {
+        // Each of its lines is marked, so that none can pass for a part of the question.
+        Some(script) => {
+            lines.push("Script, all of which gets the extra grants:".into());
+            lines.extend(
+                script
+                    .trim_end_matches('\n')
+                    .split('\n')
+                    .map(|line| format!("  | {line}")),
+            );
+        }
+        None => lines.push(format!("Command: {}", show_plan(plan))),
+    }
+    lines.push(format!("Folder: {}", plan.directory.display()));
     lines.extend(reasons.iter().map(|reason| format!("Why: {reason}")));
-    let grants: IndexSet<_> = extras.iter().flat_map(extra_grants).collect();
+    let grants: IndexSet<_> = extras.iter().flat_map(Extras::grants).collect();
     let grants = if grants.is_empty() {
         "none".into()
     } else {
@@ -115,42 +132,4 @@ fn show_plan(plan: &Plan) -> String {
         |input| format!("({})", show_input(input)),
     )
     .join(" ")
-}
-
-fn extra_grants(extras: &Extras) -> Vec<String> {
-    let Extras { sandbox, env, .. } = extras;
-    let mut grants: Vec<_> = sandbox
-        .network
-        .iter()
-        .map(|grant| format!("network {grant}"))
-        .collect();
-    grants.extend(
-        sandbox
-            .listen
-            .iter()
-            .map(|port| format!("listen on {port}")),
-    );
-    grants.extend(
-        sandbox
-            .read
-            .iter()
-            .map(|path| format!("read {}", path.display())),
-    );
-    grants.extend(
-        sandbox
-            .write
-            .iter()
-            .map(|path| format!("write {}", path.display())),
-    );
-    let patterns = sandbox.hide.iter().chain(&sandbox.protect);
-    let taken_back = patterns.filter_map(|pattern| pattern.strip_prefix('!'));
-    grants.extend(taken_back.map(|pattern| format!("access to {pattern}")));
-    grants.extend(
-        sandbox
-            .reveal
-            .iter()
-            .map(|key| format!("the dotenv value of {key}")),
-    );
-    grants.extend(env.pass.iter().map(|name| format!("variable {name}")));
-    grants
 }

@@ -62,6 +62,30 @@ pub enum Refusal {
     ToolProgramMissing(String),
     #[error("This call needs approval, and is too long for a person to check. Shorten it.")]
     TooLongToAsk,
+    #[error("The policy no longer has `commands.shell`, so a script cannot run.")]
+    NoShell,
+    #[error(
+        "This script is too long or too deeply nested to read, and without a supervisor it cannot be \
+         judged as it runs. Split it up."
+    )]
+    ScriptUnread,
+    #[error("{} has a rule with `starts`, which only a supervisor can enforce, and there is none.", quote(.0))]
+    StartsUnenforced(String),
+    #[error(
+        "This policy takes no `request`. Only the owner can grant more, or set `sandbox.requests`."
+    )]
+    NoRequests,
+    #[error(
+        "The machine's own network cannot be requested. Name a host, as in \"net:example.com\"."
+    )]
+    RequestForHostNetwork,
+    #[error("{} is the server's own, and no request opens it.", quote(.0))]
+    RequestForOwnFile(PathBuf),
+    #[error(
+        "{} is in the workspace, where a request opens nothing that is hidden, protected or read-only. Leave it out.",
+        quote(.0)
+    )]
+    RequestInWorkspace(PathBuf),
 }
 
 impl Refusal {
@@ -98,7 +122,15 @@ impl Failure for Refusal {
                 "A variable cannot be set.".into()
             }
             Self::ProgramMissing { .. } => "The program is not on the commands' PATH.".into(),
+            Self::StartsUnenforced(_) => "`starts` cannot be enforced.".into(),
+            Self::RequestForOwnFile(_) | Self::RequestInWorkspace(_) => {
+                "That path cannot be requested.".into()
+            }
             Self::Tool { .. }
+            | Self::NoShell
+            | Self::ScriptUnread
+            | Self::NoRequests
+            | Self::RequestForHostNetwork
             | Self::TooManyCommands
             | Self::ArgumentTooLong
             | Self::NulInArgument

@@ -36,6 +36,8 @@ pub struct Rules {
     index: CommandIndex<Rule>,
     patterns: Vec<Pattern>,
     own_grammars: Option<Grammars>,
+    pub unlisted: Decision,
+    pub has_shell: bool,
 }
 
 impl Rules {
@@ -43,6 +45,8 @@ impl Rules {
     pub fn take_from(config: &mut Config) -> Self {
         Self {
             index: CommandIndex::new(std::mem::take(&mut config.rules), |rule| &rule.command),
+            unlisted: config.commands.unlisted.unwrap_or(Decision::Deny),
+            has_shell: config.commands.shell == Some(true),
             patterns: std::mem::take(&mut config.commands.patterns),
             own_grammars: (!config.programs.0.is_empty()).then(|| Grammars::new(&config.programs)),
         }
@@ -99,7 +103,7 @@ impl Rules {
             for program in rule.command[0].as_slice() {
                 let name = program.rsplit('/').next().unwrap_or(program);
                 if only.is_some_and(|only| only != name)
-                    || (!rule.runs_code && guards::launcher(name).is_some())
+                    || (!rule.runs_code && !self.has_shell && guards::launcher(name).is_some())
                 {
                     continue;
                 }

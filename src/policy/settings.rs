@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use std::sync::LazyLock;
+
 use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool, Words};
 use crate::model::paths::is_under_any;
 use crate::model::redact::is_secret_name;
@@ -55,7 +57,65 @@ impl<'a> From<&'a Tool> for Extras<'a> {
     }
 }
 
+static NO_SANDBOX: LazyLock<SandboxTable> = LazyLock::new(SandboxTable::default);
+
 impl Extras<'_> {
+    /// In words, what a command gets with these that others do not.
+    pub fn grants(&self) -> Vec<String> {
+        let Self { sandbox, env, .. } = self;
+        let mut grants: Vec<_> = sandbox
+            .network
+            .iter()
+            .map(|grant| format!("network {grant}"))
+            .collect();
+        grants.extend(
+            sandbox
+                .listen
+                .iter()
+                .map(|port| format!("listen on {port}")),
+        );
+        grants.extend(
+            sandbox
+                .read
+                .iter()
+                .map(|path| format!("read {}", path.display())),
+        );
+        grants.extend(
+            sandbox
+                .write
+                .iter()
+                .map(|path| format!("write {}", path.display())),
+        );
+        let patterns = sandbox.hide.iter().chain(&sandbox.protect);
+        let taken_back = patterns.filter_map(|pattern| pattern.strip_prefix('!'));
+        grants.extend(taken_back.map(|pattern| format!("access to {pattern}")));
+        grants.extend(
+            sandbox
+                .reveal
+                .iter()
+                .map(|key| format!("the dotenv value of {key}")),
+        );
+        // A preset's variables only steer its tools.
+        let variables = env
+            .pass
+            .iter()
+            .chain(env.set.0.keys())
+            .filter(|_| !self.is_preset);
+        grants.extend(variables.map(|name| format!("variable {name}")));
+        grants
+    }
+
+    /// Whether the owner holds a command to less with these.
+    pub fn restricts(&self) -> bool {
+        let Self {
+            sandbox, limits, ..
+        } = self;
+        let mut patterns = sandbox.hide.iter().chain(&sandbox.protect);
+        let is_narrower =
+            sandbox.read_only == Some(true) || patterns.any(|pattern| !pattern.starts_with('!'));
+        !self.is_preset && (is_narrower || **limits != Limits::default())
+    }
+
     /// Whether a command's `Settings` differ with these.
     pub fn affect_settings(&self) -> bool {
         *self.sandbox != SandboxTable::default()
@@ -63,6 +123,28 @@ impl Extras<'_> {
             || self.may_run_git
             || self.limits.memory.is_some()
             || self.limits.processes.is_some()
+    }
+}
+
+impl<'a> Extras<'a> {
+    pub fn of_requests(sandbox: &'a SandboxTable) -> Self {
+        static NO_ENV: LazyLock<Env> = LazyLock::new(Env::default);
+        static NO_LIMITS: LazyLock<Limits> = LazyLock::new(Limits::default);
+        Self {
+            sandbox,
+            env: &NO_ENV,
+            limits: &NO_LIMITS,
+            is_preset: false,
+            may_run_git: false,
+        }
+    }
+
+    /// For what a preset's rule gives to all commands alike, where there is a shell.
+    pub fn without_sandbox(self) -> Self {
+        Self {
+            sandbox: &NO_SANDBOX,
+            ..self
+        }
     }
 }
 
@@ -133,7 +215,7 @@ impl Settings {
         settings
     }
 
-    fn add(&mut self, sandbox: &SandboxTable, env: &Env) {
+    pub fn add(&mut self, sandbox: &SandboxTable, env: &Env) {
         // `new` has settled those that depend on all of the tables at once.
         let SandboxTable {
             read,
@@ -143,6 +225,7 @@ impl Settings {
             reveal,
             mode: _,
             supervisor: _,
+            requests: _,
             read_only: _,
             hide: _,
             protect: _,

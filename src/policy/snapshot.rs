@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -16,7 +16,7 @@ use crate::config::{
     Source, Sources, Tool,
 };
 use crate::model::paths::is_under_any;
-use crate::model::{Mode, Retention, text};
+use crate::model::{Mode, NamesToJudge, Retention, text};
 
 /// Past this many combinations of rules, contexts are built afresh.
 const MAX_CACHED_CONTEXTS: usize = 1024;
@@ -30,6 +30,19 @@ pub struct Inputs<'a> {
     pub unaccepted: Option<Loaded>,
     /// Other projects' policy files, which commands may not change either.
     pub other_policies: Vec<PathBuf>,
+}
+
+/// Whose toolchains and variables a command gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Tools {
+    OfItsRules,
+    /// Those of every allow rule, as a script needs them.
+    OfAllRules,
+}
+
+/// A preset's rule that restricts only to steer, which a script could go around.
+fn is_plain_preset(rule: &Rule) -> bool {
+    rule.origin.is_preset() && rule.decision == Decision::Allow
 }
 
 /// One version of the policy.
@@ -46,7 +59,8 @@ pub struct Snapshot {
     pub(super) accepted: Version,
     pub(super) unaccepted: Option<Version>,
     examples: Vec<(Arc<Source>, Examples)>,
-    contexts: Mutex<HashMap<RuleIds, Arc<Context>>>,
+    contexts: Mutex<HashMap<(RuleIds, Tools), Arc<Context>>>,
+    pub(super) names_to_judge: OnceLock<NamesToJudge>,
     pub templates: IndexMap<String, Arc<Template>>,
     /// Free of links.
     pub workspace: PathBuf,
@@ -78,7 +92,7 @@ impl Version {
         ids.map(|id| Extras::from(&self.rules.all()[*id])).collect()
     }
 
-    fn settings(&self, ids: &[RuleId]) -> Settings {
+    fn settings(&self, ids: &[RuleId], tools: Tools) -> Settings {
         let mut rules: Vec<_> = ids.iter().map(|id| &self.rules.all()[*id]).collect();
         // Where two rules set one variable, the narrower rule wins, whichever was written first.
         rules.sort_by_cached_key(|rule| {
@@ -88,9 +102,25 @@ impl Version {
                 format!("{:?}", rule.env),
             )
         });
-        let extras: Vec<_> = rules.into_iter().map(Extras::from).collect();
+        let allowing = || {
+            self.rules
+                .all()
+                .iter()
+                .filter(|rule| tools == Tools::OfAllRules && rule.decision == Decision::Allow)
+        };
+        let of_presets = allowing().filter(|rule| is_plain_preset(rule));
+        let of_presets = of_presets.map(|rule| Extras::from(rule).without_sandbox());
+        let extras: Vec<_> = of_presets
+            .chain(rules.into_iter().map(Extras::from))
+            .collect();
         let mut settings = Settings::new(&self.config, &extras);
-        settings.may_run_git |= self.rules.matching_pattern("git").is_some();
+        for rule in allowing().filter(|rule| !is_plain_preset(rule)) {
+            settings.extra_path.extend_from_slice(&rule.env.extra_path);
+            settings.toolchains.extend_from_slice(&rule.env.toolchains);
+        }
+        settings.may_run_git |= self.rules.has_shell
+            || self.rules.unlisted != Decision::Deny
+            || self.rules.matching_pattern("git").is_some();
         settings
     }
 
@@ -162,7 +192,7 @@ impl Snapshot {
             .collect();
         writable.extend(accepted.tools().flat_map(|tool| &tool.paths.roots));
         if accepted
-            .settings(&[])
+            .settings(&[], Tools::OfItsRules)
             .may_write_workspace(workspace_is_accidental)
         {
             writable.insert(&workspace);
@@ -192,6 +222,7 @@ impl Snapshot {
             unaccepted: latest.map(|latest| Version::new(latest.merged.config)),
             examples: loaded.merged.examples,
             contexts: Mutex::default(),
+            names_to_judge: OnceLock::new(),
             templates: IndexMap::new(),
             workspace,
             workspace_as_named: loaded.workspace,
@@ -276,6 +307,38 @@ impl Snapshot {
             .fold(mode_of(&self.accepted), Mode::min)
     }
 
+    pub(super) fn versions(&self) -> impl Iterator<Item = &Version> {
+        [&self.accepted].into_iter().chain(&self.unaccepted)
+    }
+
+    pub fn is_folder_in_workspace(&self, path: &Path) -> bool {
+        self.facts.trace(path).real.starts_with(&self.workspace) && self.facts.is_folder(path)
+    }
+
+    pub fn has_shell(&self) -> bool {
+        self.versions().all(|version| version.rules.has_shell)
+    }
+
+    /// Only the sandbox binds them, so there are none without it.
+    pub fn has_file_tools(&self) -> bool {
+        self.mode() != Mode::Off
+            && self
+                .versions()
+                .all(|version| version.config.file_tools == Some(true))
+    }
+
+    pub fn takes_requests(&self) -> bool {
+        self.versions()
+            .all(|version| version.config.sandbox.requests == Some(true))
+    }
+
+    /// The verdict on a command that no rule matches.
+    pub fn unlisted(&self) -> Decision {
+        self.versions()
+            .map(|version| version.rules.unlisted)
+            .fold(Decision::Allow, Decision::max)
+    }
+
     /// For a command that no rule adds anything to.
     pub fn timeouts(&self) -> Timeouts {
         Timeouts::new(&self.accepted.config.limits, &[])
@@ -329,7 +392,13 @@ impl Snapshot {
         self.rules()
             .iter()
             .any(|rule| rule.decision != Decision::Deny)
-            || !self.accepted.rules.patterns().is_empty()
+            || self.allows_without_rules()
+    }
+
+    fn allows_without_rules(&self) -> bool {
+        !self.accepted.rules.patterns().is_empty()
+            || self.has_shell()
+            || self.unlisted() != Decision::Deny
     }
 
     /// The settings that each rule gives by itself. Rules together grant no more than one of them.
@@ -340,8 +409,8 @@ impl Snapshot {
             .filter(|rule| rule.decision != Decision::Deny)
             .map(Extras::from);
         let (special, plain): (Vec<_>, Vec<_>) = granting.partition(Extras::affect_settings);
-        let uses_base = !plain.is_empty() || !self.accepted.rules.patterns().is_empty();
-        let base = uses_base.then(|| self.accepted.settings(&[]));
+        let uses_base = !plain.is_empty() || self.allows_without_rules();
+        let base = uses_base.then(|| self.accepted.settings(&[], Tools::OfItsRules));
         let of_rules = special
             .into_iter()
             .map(|extras| Settings::new(&self.accepted.config, &[extras]));
@@ -352,12 +421,14 @@ impl Snapshot {
     pub fn reaches_network(&self) -> bool {
         self.settings_of_each_rule()
             .any(|settings| settings.reaches_network())
+            || self.takes_requests()
     }
 
     /// Whether no command can change anything outside the private `/tmp`.
     pub fn is_read_only(&self) -> bool {
         self.settings_of_each_rule()
             .all(|settings| self.changes_nothing(&settings))
+            && !self.takes_requests()
     }
 
     /// Every port that some command may open to the host.
@@ -419,19 +490,54 @@ impl Snapshot {
         self.filter_rules(ids, |rule| Extras::from(rule).affect_settings())
     }
 
+    pub(super) fn has_grants(&self, ids: &RuleIds) -> bool {
+        let extras = self.accepted.extras(ids.accepted.iter());
+        extras.iter().any(|extras| !extras.grants().is_empty())
+    }
+
+    /// A command with grants of its own keeps to its own folders, where no command can plant a
+    /// program under its name.
+    pub(super) fn tools_for(&self, granting: &RuleIds) -> Tools {
+        match self.has_shell() && !self.has_grants(granting) {
+            true => Tools::OfAllRules,
+            false => Tools::OfItsRules,
+        }
+    }
+
     pub(super) fn context_for(&self, granting: &RuleIds) -> Arc<Context> {
-        let key = self.rules_with_settings(granting);
+        self.context_with(granting, self.tools_for(granting), None)
+    }
+
+    pub(super) fn context_with(
+        &self,
+        granting: &RuleIds,
+        tools: Tools,
+        requested: Option<&SandboxTable>,
+    ) -> Arc<Context> {
+        let ids = self.filter_rules(granting, |rule| {
+            Extras::from(rule).affect_settings()
+                && !(tools == Tools::OfAllRules && is_plain_preset(rule))
+        });
+        let build = |(ids, _): &(RuleIds, Tools)| {
+            let mut settings = self.accepted.settings(&ids.accepted, tools);
+            if let Some(latest) = &self.unaccepted {
+                settings.narrow_to(latest.settings(&ids.unaccepted, tools));
+            }
+            if let Some(requested) = requested {
+                settings.add(requested, &Default::default());
+            }
+            Arc::new(self.build_context(settings, Installation::default()))
+        };
+        if requested.is_some() {
+            return build(&(ids, tools));
+        }
         let mut contexts = self.contexts.lock().unwrap_or_else(PoisonError::into_inner);
         if contexts.len() > MAX_CACHED_CONTEXTS {
             contexts.clear();
         }
-        let build = |ids: &RuleIds| {
-            let mut settings = self.accepted.settings(&ids.accepted);
-            if let Some(latest) = &self.unaccepted {
-                settings.narrow_to(latest.settings(&ids.unaccepted));
-            }
-            Arc::new(self.build_context(settings, Installation::default()))
-        };
-        contexts.entry(key).or_insert_with_key(build).clone()
+        contexts
+            .entry((ids, tools))
+            .or_insert_with_key(build)
+            .clone()
     }
 }

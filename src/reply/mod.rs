@@ -95,6 +95,25 @@ impl Reply {
         }
     }
 
+    /// The success of a tool that runs no command.
+    pub fn of_text(text: String) -> Self {
+        let status = Status {
+            exit_code: Some(0),
+            ..Status::new(Outcome::Exited)
+        };
+        Self::new(
+            status,
+            [
+                Excerpt {
+                    text,
+                    is_cut: false,
+                },
+                Excerpt::default(),
+            ],
+            None,
+        )
+    }
+
     pub fn is_truncated(&self) -> bool {
         self.stdout_truncated || self.stderr_truncated
     }

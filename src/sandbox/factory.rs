@@ -245,7 +245,7 @@ impl CellFactory {
 
     /// A supervisor is taken to work until it is known not to.
     pub fn supervisor_fault(&self, profile: &Profile) -> Option<NoSupervisor> {
-        let is_off = !profile.wants_supervisor || profile.mode == Mode::Off;
+        let is_off = !profile.is_supervised();
         is_off
             .then_some(NoSupervisor::SwitchedOff)
             .or_else(|| self.supervisor_fault.get().cloned())

@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::wire::{Inquiry, Topic};
 use crate::changes::Scope;
+use crate::policy::{Settled, Snapshot};
 use crate::sys::channel::Channel;
 use crate::sys::fs::Stamp;
 use crate::sys::sync::{Lock, blocking};
@@ -19,6 +20,7 @@ use crate::workspace::{Repositories, ScanSpec};
 /// What the supervisors of one call have asked.
 #[derive(Debug)]
 pub struct Inquiries {
+    pub snapshot: Arc<Snapshot>,
     secrets: Arc<Secrets>,
     answerers: Mutex<Vec<JoinHandle<io::Result<()>>>>,
     claimed: Mutex<IndexSet<PathBuf>>,
@@ -27,9 +29,17 @@ pub struct Inquiries {
     crossed: Mutex<IndexSet<PathBuf>>,
 }
 
+/// What the policy has said of the command whose supervisor asks.
+#[derive(Clone, Debug)]
+pub struct Asker {
+    pub is_approved_fetch: bool,
+    pub settled: Arc<Settled>,
+}
+
 impl Inquiries {
-    pub fn new(secrets: Arc<Secrets>) -> Arc<Self> {
+    pub fn new(secrets: Arc<Secrets>, snapshot: Arc<Snapshot>) -> Arc<Self> {
         Arc::new(Self {
+            snapshot,
             secrets,
             answerers: Mutex::default(),
             claimed: Mutex::default(),
@@ -39,28 +49,16 @@ impl Inquiries {
     }
 
     /// Answers until the supervisor ends its session.
-    pub fn start_answering(
-        self: &Arc<Self>,
-        socket: OwnedFd,
-        spec: ScanSpec,
-        is_approved_fetch: bool,
-    ) {
+    pub fn start_answering(self: &Arc<Self>, socket: OwnedFd, spec: ScanSpec, asker: Asker) {
         let this = self.clone();
-        let answer = move || {
-            let mut repositories = Repositories::new(&spec, is_approved_fetch);
-            this.answer(Channel::new(socket), &spec, &mut repositories)
-        };
+        let answer = move || this.answer(Channel::new(socket), &spec, &asker);
         self.answerers
             .locked()
             .push(tokio::task::spawn_blocking(answer));
     }
 
-    fn answer(
-        &self,
-        mut channel: Channel,
-        spec: &ScanSpec,
-        repositories: &mut Repositories,
-    ) -> io::Result<()> {
+    fn answer(&self, mut channel: Channel, spec: &ScanSpec, asker: &Asker) -> io::Result<()> {
+        let mut repositories = Repositories::new(spec, asker.is_approved_fetch);
         let scope = Scope::of(spec);
         loop {
             let Inquiry { path, topic } = channel.receive_soon()?;
@@ -80,6 +78,13 @@ impl Inquiries {
                     self.crossed.locked().extend(is_allowed.then_some(path));
                     channel.send(&is_allowed, &[])
                 }
+                Topic::Start(_, argv) if argv.is_empty() => Err(io::ErrorKind::InvalidData.into()),
+                Topic::Start(parent, argv) => channel.send(
+                    &self
+                        .snapshot
+                        .judge_start(&asker.settled, &parent, &argv, &path),
+                    &[],
+                ),
                 Topic::Discard => {
                     channel.send(&repositories.may_discard(&path, &self.secrets), &[])
                 }

@@ -39,7 +39,7 @@ pub use self::process::{FenceInfo, Incident, Process, ProcessLimit, StageResult,
 pub use self::requests::Command;
 pub use self::secret_watch::SecretWatch;
 pub use self::wire::{
-    ExitStatus, GlobError, OpenError, OpenFor, OsError, Setback, SetupError, decodes_reply,
+    ExitStatus, GlobError, OpenError, OpenFor, Opening, OsError, Setback, SetupError, decodes_reply,
 };
 use crate::model::{Level, Mode, Profile};
 use crate::proxy::RefusalObserver;

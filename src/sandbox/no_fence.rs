@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 
 use super::confined::Confined;
-use super::wire::{During, Setback, Setup};
+use super::wire::{During, Seen, Setup};
 use super::{NoSupervisor, SetupError};
-use crate::model::Level;
+use crate::model::{Level, NamesToJudge, Starts};
 use crate::sys::channel::Channel;
 use crate::workspace::Layout;
 use crate::workspace::secrets::StandIn;
@@ -69,7 +69,15 @@ pub fn obstacle_to_supervisor(_landlock_abi: u32) -> Option<NoSupervisor> {
 pub enum Supervisor {}
 
 impl Supervisor {
-    pub fn end_session(&self) -> Vec<Setback> {
+    pub fn judge_starts(&self, _: &Starts, _: &NamesToJudge) {
+        match *self {}
+    }
+
+    pub fn seen_so_far(&self) -> Seen {
+        match *self {}
+    }
+
+    pub fn end_session(&self) -> Seen {
         match *self {}
     }
 }

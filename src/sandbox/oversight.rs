@@ -4,12 +4,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::inquiries::Inquiries;
+use super::inquiries::{Asker, Inquiries};
 use super::pool::Lease;
 use super::secret_watch::{CellState, SecretWatch, WatchedCell};
 use super::wire::CellReply;
 use super::{Sandbox, keeping};
 use crate::changes::{Recording, Scope};
+use crate::model::NamesToJudge;
+use crate::policy::{Executable, Snapshot};
 
 #[derive(Debug)]
 pub struct Oversight {
@@ -23,17 +25,22 @@ pub struct Oversight {
 pub(super) struct Overseen {
     call: Arc<Oversight>,
     watched: Option<Arc<WatchedCell>>,
-    is_approved_fetch: bool,
+    command: Asker,
 }
 
 impl Oversight {
-    pub fn new(sandbox: &Sandbox, recording: Arc<Recording>) -> Arc<Self> {
-        let inquiries = Inquiries::new(sandbox.secrets.clone());
+    /// `snapshot` is the one that judged the call.
+    pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, recording: Arc<Recording>) -> Arc<Self> {
+        let inquiries = Inquiries::new(sandbox.secrets.clone(), snapshot);
         Arc::new(Self {
             recording,
             secret_watch: SecretWatch::new(inquiries.clone()),
             inquiries,
         })
+    }
+
+    pub(super) fn names_to_judge(&self) -> &NamesToJudge {
+        self.inquiries.snapshot.names_to_judge()
     }
 
     /// Whether git has put another of the owner's versions at this protected path.
@@ -49,11 +56,16 @@ impl Oversight {
 
 impl Lease {
     /// Call it before the request is sent.
-    pub fn put_under(&mut self, call: &Arc<Oversight>, is_approved_fetch: bool) {
+    pub fn put_under(&mut self, call: &Arc<Oversight>, executable: Option<&Executable>) {
         self.overseen = Some(Overseen {
             call: call.clone(),
             watched: call.secret_watch.add(self),
-            is_approved_fetch,
+            command: Asker {
+                is_approved_fetch: executable.is_some_and(|own| own.is_approved_fetch),
+                settled: executable
+                    .map(|own| own.settled.clone())
+                    .unwrap_or_default(),
+            },
         });
     }
 
@@ -83,21 +95,14 @@ impl Lease {
             }
             // If nobody takes the socket, it closes, and the supervisor refuses the act.
             let socket = self.cell.channel.take_descriptors().pop();
-            let Some((
-                socket,
-                Overseen {
-                    call,
-                    is_approved_fetch,
-                    ..
-                },
-            )) = socket.zip(self.overseen.as_ref())
+            let Some((socket, Overseen { call, command, .. })) = socket.zip(self.overseen.as_ref())
             else {
                 continue;
             };
             let spec = self.pool.scan_spec();
             if matches!(reply, CellReply::HasInquiries) {
                 call.inquiries
-                    .start_answering(socket, spec.clone(), *is_approved_fetch);
+                    .start_answering(socket, spec.clone(), command.clone());
                 continue;
             }
             let scope = Scope::of(spec);

@@ -1,7 +1,8 @@
 //! A command that runs in a cell, and what became of it.
 
+use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
@@ -11,7 +12,7 @@ use super::pool::{CellPool, Lease};
 use super::wire::{CellReply, ExitReport, Request, Setback};
 use crate::model::{Level, Profile};
 use crate::proxy::RefusedConnection;
-use crate::sys::sync::blocking;
+use crate::sys::sync::{Lock, blocking, sleep_until};
 use crate::workspace::{Layout, Polling, View};
 
 /// A cell answers a stop within its own grace. One that does not is destroyed.
@@ -25,7 +26,7 @@ const RESIDUE_SHARE: u64 = 16;
 #[derive(Debug)]
 pub struct Stop {
     requested: CancellationToken,
-    deadline: Option<Instant>,
+    deadline: Mutex<Option<Instant>>,
 }
 
 impl Stop {
@@ -33,7 +34,7 @@ impl Stop {
     pub fn at(deadline: Option<Instant>) -> Self {
         Self {
             requested: CancellationToken::new(),
-            deadline,
+            deadline: deadline.into(),
         }
     }
 
@@ -58,8 +59,17 @@ impl Stop {
         }
     }
 
+    /// The deadline may move meanwhile.
+    pub async fn until_deadline(&self) {
+        while !self.is_past_deadline() {
+            let deadline = *self.deadline.locked();
+            sleep_until(deadline).await;
+        }
+    }
+
     pub(super) fn time_left(&self) -> Option<Duration> {
         self.deadline
+            .locked()
             .map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 }
@@ -121,6 +131,8 @@ pub struct StageResult {
     /// It did not end by itself.
     pub was_stopped: bool,
     pub incidents: Vec<Incident>,
+    /// What got a full verdict as it started.
+    pub started: Vec<Vec<String>>,
     pub fence: FenceInfo,
 }
 
@@ -129,17 +141,23 @@ pub struct StageResult {
 pub struct Process {
     lease: Lease,
     started: Instant,
+    time_to_linger: Option<Duration>,
 }
 
 impl Process {
     /// `started` is from before the request was sent, since the command may act before the server
     /// hears that it runs.
-    pub(super) fn new(lease: Lease, started: Instant) -> Self {
-        Self { lease, started }
+    pub(super) fn new(lease: Lease, started: Instant, time_to_linger: Option<Duration>) -> Self {
+        Self {
+            lease,
+            started,
+            time_to_linger,
+        }
     }
 
     /// Waits until the command, and every process that it started, is gone.
-    pub async fn wait(mut self, stop: &Stop) -> StageResult {
+    /// `on_lingering` hears of the command's own end, if processes run on after it.
+    pub async fn wait(mut self, stop: &Stop, on_lingering: impl Fn(StageResult)) -> StageResult {
         let mut incidents = Vec::new();
         let view = self.lease.view.clone();
         let pool = self.lease.pool.clone();
@@ -147,7 +165,7 @@ impl Process {
             !view.is_supervised && view.level.masks_workspace() && pool.profile.workspace_writable;
         let unprompted = tokio::select! {
             biased;
-            reply = self.lease.receive() => Some(reply),
+            reply = self.last_reply(stop, on_lingering) => Some(reply),
             () = stop.requested.cancelled() => None,
             () = until_git_is_exposed(&pool, &view), if can_plant => {
                 incidents.push(Incident::GitExposed);
@@ -159,18 +177,17 @@ impl Process {
             Some(reply) => reply.ok(),
             None => self.stop().await,
         };
-        let report = match reply {
+        let mut report = match reply {
             Some(CellReply::Exited(report)) => Some(report),
             _ => None,
         };
 
         incidents.extend(self.limits_reached());
-        incidents.extend(
-            report
-                .iter()
-                .flat_map(|report| report.setbacks.clone())
-                .map(Incident::Setback),
-        );
+        let seen = report
+            .as_mut()
+            .map(|report| std::mem::take(&mut report.seen))
+            .unwrap_or_default();
+        incidents.extend(seen.setbacks.into_iter().map(Incident::Setback));
         if let Some(ExitReport {
             has_leftovers: true,
             was_stopped: false,
@@ -197,14 +214,48 @@ impl Process {
             status: report.as_ref().map(|report| report.status),
             was_stopped: report.map_or(was_asked_to_stop, |report| report.was_stopped),
             incidents,
+            started: seen.started,
             fence,
         }
+    }
+
+    async fn last_reply(
+        &mut self,
+        stop: &Stop,
+        on_lingering: impl Fn(StageResult),
+    ) -> io::Result<CellReply> {
+        let report = match self.lease.receive().await? {
+            CellReply::Lingers(report) => report,
+            reply => return Ok(reply),
+        };
+        if let Some(time) = self.time_to_linger {
+            *stop.deadline.locked() = Instant::now().checked_add(time);
+        }
+        on_lingering(StageResult {
+            status: Some(report.status),
+            was_stopped: false,
+            incidents: report
+                .seen
+                .setbacks
+                .into_iter()
+                .map(Incident::Setback)
+                .collect(),
+            started: Vec::new(),
+            fence: self.lease.fence_info(),
+        });
+        self.lease.receive().await
     }
 
     async fn stop(&mut self) -> Option<CellReply> {
         // A cell that is gone may have sent its report first.
         let _ = self.lease.cell.channel.send(&Request::Stop, &[]).await;
-        tokio::time::timeout(STOP_LIMIT, self.lease.receive())
+        let last_reply = async {
+            match self.lease.receive().await? {
+                CellReply::Lingers(_) => self.lease.receive().await,
+                reply => Ok(reply),
+            }
+        };
+        tokio::time::timeout(STOP_LIMIT, last_reply)
             .await
             .ok()?
             .ok()

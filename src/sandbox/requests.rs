@@ -6,32 +6,37 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::pool::Lease;
 use super::wire::{CellAction, CellReply, Launch, Request};
 use super::{
-    CellError, OpenFor, Oversight, Process, ProcessLimit, Sandbox, SandboxError, SetupError, Stop,
+    CellError, Opening, Oversight, Process, ProcessLimit, Sandbox, SandboxError, SetupError, Stop,
     environment,
 };
 
 use crate::model::Profile;
+use crate::policy::Executable;
 use crate::workspace::ViewError;
 
 const MAX_ATTEMPTS: usize = 12;
 
 pub struct Command<'a> {
-    pub program: &'a Path,
+    pub executable: &'a Executable,
     pub argv: &'a [String],
     pub env: Vec<(OsString, OsString)>,
     pub directory: &'a Path,
     /// Standard input, output and error. Where one is `None`, the command gets `/dev/null`.
     pub streams: [Option<BorrowedFd<'a>>; 3],
     pub oversight: &'a Arc<Oversight>,
-    /// It is git, and a person has approved its download.
-    pub is_approved_fetch: bool,
+    /// How long the processes that it leaves may run on.
+    pub linger: Option<Duration>,
+    /// They get no more time than the command had.
+    pub keeps_deadline: bool,
     /// No other stage is to start after it, and no input is to be fed to it.
     pub is_last: bool,
+    pub takes_terminal: bool,
+    pub file_task: Option<crate::model::FileTask>,
 }
 
 fn act(directory: &Path, action: CellAction) -> Request {
@@ -74,6 +79,7 @@ impl Sandbox {
         stop: &Stop,
     ) -> Result<Process, SandboxError> {
         let descriptors: Vec<_> = command.streams.into_iter().flatten().collect();
+        let time_to_linger = command.linger.filter(|_| !command.keeps_deadline);
         let attempt = || async {
             let mut lease = stop
                 .unless_due(self.lease(profile))
@@ -83,18 +89,24 @@ impl Sandbox {
                 lease.release();
                 return Err(SandboxError::Stopped);
             }
-            lease.put_under(command.oversight, command.is_approved_fetch);
+            lease.put_under(command.oversight, Some(command.executable));
             let scratch = self
                 .factory
                 .scratch(lease.view.level)
                 .map_err(CellError::from)?;
             let run = Launch {
-                program: command.program.into(),
+                may_linger: command.linger.is_some(),
+                time_to_linger,
+                starts: command.executable.starts.clone(),
+                names_to_judge: command.oversight.names_to_judge().clone(),
+                program: command.executable.path.clone().into(),
                 argv: command.argv.into(),
                 env: environment::for_cell(&command.env, &lease, scratch.as_ref()),
                 streams: command.streams.map(|stream| stream.is_some()),
                 time_left: stop.time_left(),
                 is_last: command.is_last,
+                takes_terminal: command.takes_terminal,
+                file_task: command.file_task,
             };
             exchange(
                 lease,
@@ -105,7 +117,7 @@ impl Sandbox {
         };
         let started = Instant::now();
         match with_retries(attempt).await? {
-            (lease, CellReply::Done) => Ok(Process::new(lease, started)),
+            (lease, CellReply::Done) => Ok(Process::new(lease, started, time_to_linger)),
             (lease, CellReply::Failed(cause)) => {
                 let fence = lease.fence_info();
                 lease.release();
@@ -143,19 +155,18 @@ impl Sandbox {
         }
     }
 
-    /// Opens a regular file that lies below `base`, with the rights of a command.
+    /// Opens a regular file from `base`, with the rights of a command.
     pub async fn open(
         &self,
         profile: &Arc<Profile>,
         base: &Path,
-        path: &Path,
-        purpose: OpenFor,
+        opening: Opening,
         oversight: &Arc<Oversight>,
     ) -> Result<File, SandboxError> {
-        let request = act(base, CellAction::Open(path.into(), purpose));
+        let request = act(base, CellAction::Open(opening));
         let attempt = || async {
             let mut lease = self.lease(profile).await?;
-            lease.put_under(oversight, false);
+            lease.put_under(oversight, None);
             exchange(lease, &request, &[]).await
         };
         match with_retries(attempt).await? {

@@ -13,7 +13,7 @@ use crate::changes::KeepBy;
 use crate::git::Version;
 use crate::model::paths::Raw;
 use crate::model::text::{cause, quote};
-use crate::model::{Level, Resources};
+use crate::model::{Level, NamesToJudge, Resources, Starts};
 use crate::workspace::protection::Denial;
 use crate::workspace::secrets::{SecretKind, StandIn};
 
@@ -86,13 +86,22 @@ pub enum Request {
 }
 
 /// What a cell does once it has entered the request's directory.
-#[serde_as]
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CellAction {
     Nothing,
     Run(Launch),
-    Open(#[serde_as(as = "Raw")] PathBuf, OpenFor),
+    Open(Opening),
     Glob(String),
+}
+
+#[serde_as]
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opening {
+    #[serde_as(as = "Raw")]
+    pub path: PathBuf,
+    pub purpose: OpenFor,
+    /// It must stay below the request's directory.
+    pub is_contained: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -106,6 +115,15 @@ pub struct Launch {
     pub time_left: Option<Duration>,
     /// Nothing waits for its start, so a quick command's two replies can wake the server once.
     pub is_last: bool,
+    /// What it leaves running is not ended with it.
+    pub may_linger: bool,
+    /// Then takes the place of `time_left`.
+    pub time_to_linger: Option<Duration>,
+    /// Its standard input is a terminal, which is to control it.
+    pub takes_terminal: bool,
+    pub file_task: Option<crate::model::FileTask>,
+    pub starts: Starts,
+    pub names_to_judge: NamesToJudge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,6 +147,8 @@ pub enum CellReply {
     Matches(Result<Vec<String>, GlobError>),
     /// Follows the `Done` of a `Run`.
     Exited(ExitReport),
+    /// May come before that: the command has ended, and what it left runs on.
+    Lingers(ExitReport),
     /// From the supervisor, before a request's first change. It comes with a socket, on which the
     /// server sends the journal and then answers each `KeepRequest`.
     WantsJournal,
@@ -152,6 +172,9 @@ pub enum Topic {
     /// Git wants to put this there, or with `Version::Any` to take away what is there. Answered
     /// with whether it may.
     Crossing(Version),
+    /// A process that may start these is starting this argv in that folder. Answered with what
+    /// the new program may start, or with why it is refused.
+    Start(Starts, Vec<String>),
     /// A command wants to remove this protected file. Answered with whether one made it.
     Discard,
     /// A command is about to change this git folder's refs. Answered with `()`, like those below.
@@ -174,11 +197,12 @@ pub enum KeepRequest {
     Discard(u64),
 }
 
-/// Why the supervisor did not make a change.
+/// Why the supervisor did not make a change, or let a program start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Setback {
     Denied(Denial),
     NotRecorded(OsError),
+    NotStarted { argv: Vec<String>, why: String },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -187,8 +211,15 @@ pub struct ExitReport {
     /// The cell ended the command, on request or at its time limit.
     pub was_stopped: bool,
     pub has_leftovers: bool,
+    pub seen: Seen,
+}
 
+/// What a supervisor has to tell.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
     pub setbacks: Vec<Setback>,
+    /// What got a full verdict, and started.
+    pub started: Vec<Vec<String>>,
 }
 
 /// How one process ended.

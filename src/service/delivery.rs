@@ -17,7 +17,7 @@ use crate::policy::Permit;
 use crate::reply::{self, Reply};
 use crate::sandbox::Oversight;
 use crate::sys::fs;
-use crate::sys::sync::{Lock, blocking_if_large};
+use crate::sys::sync::{Lock, blocking_if_large, sleep_until};
 use crate::tools;
 use crate::trust::Guarded;
 
@@ -104,11 +104,12 @@ impl Service {
             .hand_off
             .filter(|_| !call.caller.is_terminal());
         let hand_off_at = hand_off.and_then(|after| call.entry.received.checked_add(after));
+        let may_linger = permit.limits().linger.is_some() && !call.caller.is_terminal();
         let mut execution = self.prepare(&mut call, permit, admission);
         if tasks.is_some() || is_background {
             self.start_as_job(call, execution, tasks).await
-        } else if let Some(time) = hand_off_at {
-            self.run_until_hand_off(call, execution, time).await
+        } else if hand_off_at.is_some() || may_linger {
+            self.run_until_hand_off(call, execution, hand_off_at).await
         } else {
             let finished = execution.finish(call.caller).await;
             self.reply(call, execution, finished, None).await
@@ -127,6 +128,7 @@ impl Service {
             self.stopping.child_token(),
             backlog,
             call.caller.input(),
+            !call.caller.is_terminal(),
         ));
         let reply_limit = permit.limits().reply;
         let start_record = call.entry.start_record();
@@ -134,9 +136,17 @@ impl Service {
         let subject = Subject {
             command: call.entry.record.argv.join(" "),
             caller: call.caller.identity().name.clone(),
+            profiles: permit
+                .contexts()
+                .map(|context| context.profile.clone())
+                .collect(),
             retention: call.snapshot.retention(),
         };
-        let oversight = Oversight::new(&self.sandbox, Recording::new(&self.recorder, subject));
+        let oversight = Oversight::new(
+            &self.sandbox,
+            call.snapshot.clone(),
+            Recording::new(&self.recorder, subject),
+        );
         let service = self.clone();
         let shared = state.clone();
         let run = Box::pin(async move {
@@ -269,18 +279,26 @@ impl Service {
         self: &Arc<Self>,
         call: Call<'_, impl Caller>,
         mut execution: Execution,
-        time: Instant,
+        time: Option<Instant>,
     ) -> Response {
-        if let Race::Finished(finished) = execution
-            .race(call.caller, tokio::time::sleep_until(time.into()))
-            .await
-        {
+        let state = execution.state.clone();
+        let is_due = async {
+            tokio::select! {
+                () = sleep_until(time) => {}
+                () = state.until_lingering() => {}
+            }
+        };
+        if let Race::Finished(finished) = execution.race(call.caller, is_due).await {
             return self.reply(call, execution, finished, None).await;
         }
         let mut adoption = self.adopt(&call, &execution, None);
         match execution.race(call.caller, &mut adoption.stored).await {
             Race::Other(Ok(())) => self.hand_off(call, execution, adoption.job).await,
             Race::Other(Err(error)) => {
+                // Without a job, nobody could stop what the command has left running.
+                if state.lingering().is_some() {
+                    state.stop.cancel();
+                }
                 let mut finished = execution.finish(call.caller).await;
                 finished.status.notes.push(error.to_string());
                 self.reply(call, execution, finished, None).await
@@ -297,9 +315,17 @@ impl Service {
         self: &Arc<Self>,
         call: Call<'_, impl Caller>,
         execution: Execution,
-        job: Job,
+        mut job: Job,
     ) -> Response {
         let output = execution.state.output.locked().clone();
+        job.final_status = execution.state.lingering().cloned().map(|mut status| {
+            status.notes.push(format!(
+                "The command left processes running, which go on as the job {}. Its changes are \
+                 listed when that ends.",
+                job.id
+            ));
+            status
+        });
         self.detach(call, execution, &job);
         Response::Reply(tools::job::reply_for(job, output).await)
     }

@@ -5,6 +5,7 @@ mod approval;
 mod caller;
 mod delivery;
 mod error;
+mod follow_up;
 mod lifecycle;
 
 use std::collections::HashMap;
@@ -26,13 +27,13 @@ use crate::engine::{Backlog, Quotas, SparePipes};
 use crate::jobs::{Job, Jobs, Owner};
 use crate::model::plan::Plan;
 use crate::model::redact::redact_argv;
-use crate::model::{Capture, EXECUTE, JOB, Outcome, Status, text};
+use crate::model::{Capture, EXECUTE, FILE_CHANGES, JOB, Outcome, Status, text};
 use crate::policy::{Permit, Snapshot, Verdict};
 use crate::reply::Reply;
 use crate::sandbox::Sandbox;
 use crate::sys::sync::{Lock, blocking_if_large};
 use crate::tools;
-use crate::tools::job::JobTool;
+
 use crate::trust::LivePolicy;
 
 /// Calls of every kind that may be under way at once, waiting ones included.
@@ -94,6 +95,9 @@ impl Service {
         if tool == JOB && tools::lists_job(&call.snapshot) {
             return self.with_notices(self.follow_up(call, arguments).await);
         }
+        if tool == FILE_CHANGES && tools::is_file_tool(&call.snapshot, tool) {
+            return self.with_notices(self.file_changes(call, arguments).await);
+        }
         let admitted = async {
             self.check_fit_to_serve(&call.snapshot)?;
             let plan = self.plan(&mut call, arguments).await?;
@@ -104,6 +108,11 @@ impl Service {
             Ok((permit, admission))
         };
         let response = match admitted.await {
+            Ok((permit, admission)) if permit.plan().has_terminal => {
+                let snapshot = call.snapshot.clone();
+                let started = self.deliver(call, permit, admission).await;
+                self.with_greeting(started, caller, &snapshot).await
+            }
             Ok((permit, admission)) => self.deliver(call, permit, admission).await,
             Err(error) => self.turn_away(call, error),
         };
@@ -126,11 +135,13 @@ impl Service {
         let plan = if let Some(template) = snapshot.templates.get(call.tool).cloned() {
             let size = arguments.values().map(size_of).sum();
             blocking_if_large(size, move || snapshot.plan_tool_call(&template, arguments)).await?
+        } else if tools::is_file_tool(&snapshot, call.tool) {
+            tools::file::plan(call.tool, arguments, &snapshot)?
         } else if call.tool == EXECUTE && tools::lists_execute(&snapshot) {
             let words = tools::execute::rough_words(&arguments);
             let planning = async {
                 tools::execute::Arguments::decode(arguments)?
-                    .into_plan(&snapshot, &self.sandbox)
+                    .into_plan(&snapshot, Some(&self.sandbox))
                     .await
             };
             let planned = self
@@ -158,13 +169,13 @@ impl Service {
         mut plan: Plan,
     ) -> Result<Permit, CallError> {
         let profile = &call.snapshot.base_context().profile;
-        if !self.sandbox.has_tried_supervisor() && call.snapshot.relies_on_undo(&plan) {
+        if !self.sandbox.has_tried_supervisor() && call.snapshot.relies_on_supervisor(&plan) {
             // A call that then cannot start says why.
             let _ = self
                 .unless_stopped(call.caller, self.sandbox.warm(profile))
                 .await?;
         }
-        plan.lacks_undo = self.sandbox.supervisor_fault(profile).is_some();
+        plan.lacks_supervisor = self.sandbox.supervisor_fault(profile).is_some();
         let permit = match call.judge(plan).await? {
             Verdict::Allow(permit) => permit,
             Verdict::Ask(question) => self.approve(call, question).await?,
@@ -172,44 +183,6 @@ impl Service {
         };
         call.entry.note_permit(&permit);
         Ok(permit)
-    }
-
-    /// `shell_job` starts nothing, so it has no plan.
-    async fn follow_up(
-        &self,
-        mut call: Call<'_, impl Caller>,
-        arguments: Map<String, Value>,
-    ) -> Response {
-        let identity = call.caller.identity();
-        let done = async {
-            self.check_fit_to_serve(&call.snapshot)?;
-            let arguments = tools::job::Arguments::decode(arguments)?;
-            call.entry.record.argv = arguments.action.iter().map(text::name_of).collect();
-            call.entry.record.job_id =
-                (!arguments.id.is_empty()).then(|| text::clip(&arguments.id, 64).into());
-            let backlog = self.backlog(&identity.name);
-            let tool = JobTool {
-                jobs: &self.jobs,
-                owner: self.owner(identity),
-                snapshot: &call.snapshot,
-                backlog: &backlog,
-            };
-            Ok(self
-                .unless_stopped(call.caller, tool.call(arguments))
-                .await??)
-        };
-        match done.await {
-            Ok(reply) => {
-                self.record_end(
-                    call.entry,
-                    &call.snapshot,
-                    &Status::new(Outcome::Exited),
-                    [0; 2],
-                );
-                Response::Reply(reply)
-            }
-            Err(error) => self.turn_away(call, error),
-        }
     }
 
     async fn unless_stopped<T>(
@@ -314,6 +287,7 @@ impl<'a, C: Caller> Call<'a, C> {
             None if self.tool == EXECUTE => {
                 blocking_if_large(plan.argv_bytes(), move || snapshot.judge(plan)).await
             }
+            None if tools::is_file_tool(&snapshot, self.tool) => snapshot.judge_file_task(plan),
             None => return Err(CallError::ToolRemoved(self.tool.into())),
         };
         tracing::debug!(

@@ -15,6 +15,7 @@ pub mod readiness;
 pub mod spawn;
 pub mod stderr;
 pub mod sync;
+pub mod terminal;
 pub mod user;
 
 use std::io;

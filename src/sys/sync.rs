@@ -13,6 +13,14 @@ impl<T> Lock<T> for Mutex<T> {
     }
 }
 
+/// Without a deadline, it never ends.
+pub async fn sleep_until(deadline: Option<std::time::Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
 /// Work on up to this much input is quicker than a change of threads.
 const QUICK_BYTES: usize = 16 << 10;
 

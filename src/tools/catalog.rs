@@ -4,9 +4,9 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value};
 
-use super::{execute, fields, job};
+use super::{execute, fields, file, file_changes, job};
 use crate::config::{Annotations, Decision};
-use crate::model::{EXECUTE, JOB, Mode, text};
+use crate::model::{EXECUTE, FILE_CHANGES, FILE_EDIT, FILE_READ, FILE_WRITE, JOB, Mode, text};
 use crate::policy::template::Template;
 use crate::policy::{Offer, Snapshot};
 use crate::reply::Reply;
@@ -17,9 +17,38 @@ const EXECUTE_USAGE: &str = "Run allowed programs. Give `line`, as in \"grep -rn
                              head\", or an argv as `command`, where a lone operator acts as one. \
                              No shell runs: quotes, | && || ; < > >> 2> 2>&1, <<'EOF', globs and \
                              cd work; $VAR, $(…) and loops do not.";
-const JOB_USAGE: &str = "Follow up on a jobId. wait: until it ends or `timeout`. read: page or \
-                         search its whole output. input: write to its stdin. stop: end it. list: \
-                         recent jobs.";
+const SHELL_USAGE: &str = "Run a bash `line`, or an argv as `command`. Each call starts afresh: cd and variables do \
+                           not last. What it leaves running becomes a job.";
+const JOB_USAGE: &str = "Follow up on a jobId. wait: for its end, `pattern` or `timeout`. read: page or \
+                         search its output. input: send text, get the answer. stop. list.";
+
+/// Each one's name, description and fields, and those of them that are required.
+const FILE_TOOLS: [(&str, &str, &[fields::Field], &[&str]); 4] = [
+    (
+        FILE_READ,
+        "Read numbered lines, or an image.",
+        &file::READ_FIELDS,
+        &["path"],
+    ),
+    (
+        FILE_WRITE,
+        "Create or replace a file.",
+        &file::WRITE_FIELDS,
+        &["path", "content"],
+    ),
+    (
+        FILE_EDIT,
+        "Replace exact text, which must occur once unless `all`.",
+        &file::EDIT_FIELDS,
+        &["path", "old", "new"],
+    ),
+    (
+        FILE_CHANGES,
+        "List, show or undo what calls changed.",
+        &file_changes::FIELDS,
+        &["action"],
+    ),
+];
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {
@@ -27,6 +56,15 @@ pub struct Listing {
     pub description: String,
     pub input_schema: Map<String, Value>,
     pub annotations: Option<Annotations>,
+    /// Its results have no structure.
+    pub is_file_tool: bool,
+}
+
+/// The owner's template of the same name takes its place.
+pub fn is_file_tool(snapshot: &Snapshot, name: &str) -> bool {
+    FILE_TOOLS.iter().any(|tool| tool.0 == name)
+        && snapshot.has_file_tools()
+        && !snapshot.templates.contains_key(name)
 }
 
 pub fn lists_execute(snapshot: &Snapshot) -> bool {
@@ -54,8 +92,12 @@ pub fn listings(snapshot: &Snapshot) -> Vec<Listing> {
         listings.push(Listing {
             name: EXECUTE.into(),
             description: describe_execute(snapshot),
-            input_schema: fields::schema(&execute::FIELDS, &[]),
+            input_schema: fields::schema(
+                &execute::FIELDS[..execute::FIELDS.len() - usize::from(!snapshot.takes_requests())],
+                &[],
+            ),
             annotations: Some(command_hints.clone()),
+            is_file_tool: false,
         });
     }
     if lists_job(snapshot) {
@@ -65,8 +107,25 @@ pub fn listings(snapshot: &Snapshot) -> Vec<Listing> {
             input_schema: fields::schema(&job::FIELDS, &["action"]),
             // Input to a job can do whatever the job can, and `stop` ends a tool's work.
             annotations: snapshot.templates.is_empty().then_some(command_hints),
+            is_file_tool: false,
         });
     }
+    let file_tools = FILE_TOOLS
+        .into_iter()
+        .filter(|tool| is_file_tool(snapshot, tool.0));
+    listings.extend(
+        file_tools.map(|(name, description, fields, required)| Listing {
+            name: name.into(),
+            description: description.into(),
+            input_schema: fields::schema(fields, required),
+            annotations: Some(Annotations {
+                read_only_hint: Some(name == FILE_READ),
+                open_world_hint: Some(false),
+                ..Annotations::default()
+            }),
+            is_file_tool: true,
+        }),
+    );
     let templates = snapshot
         .templates
         .values()
@@ -88,6 +147,7 @@ fn template_listing(snapshot: &Snapshot, template: &Template) -> Listing {
         description: template.description(),
         input_schema: template.input_schema().clone(),
         annotations: written.or_else(|| snapshot.is_tool_read_only(template).then_some(read_only)),
+        is_file_tool: false,
     }
 }
 
@@ -101,7 +161,12 @@ fn describe_execute(snapshot: &Snapshot) -> String {
             timeouts.max.as_secs_f64()
         ),
     };
-    let usage = format!("{EXECUTE_USAGE} {timing}\n");
+    let usage = if snapshot.has_shell() {
+        SHELL_USAGE
+    } else {
+        EXECUTE_USAGE
+    };
+    let usage = format!("{usage} {timing}\n");
     if !snapshot.allows_commands() {
         return usage
             + "No commands are allowed yet. The owner sets ALLOW_COMMANDS, or runs `shellfence \
@@ -110,6 +175,14 @@ fn describe_execute(snapshot: &Snapshot) -> String {
     let mut asking = fit(snapshot.offers(Decision::Ask), MAX_ASKING_BYTES);
     if !asking.is_empty() {
         asking.insert_str(0, "\nAsks the user first: ");
+    }
+    if snapshot.unlisted() == Decision::Allow {
+        let denied = fit(snapshot.offers(Decision::Deny), MAX_ASKING_BYTES);
+        let label = if denied.is_empty() { "" } else { "\nDenied: " };
+        return format!("{usage}Any program may run.{asking}{label}{denied}");
+    }
+    if snapshot.unlisted() == Decision::Ask {
+        asking += "\nAny other program asks the user first.";
     }
     let room = MAX_DESCRIPTION_BYTES - usage.len() - asking.len() - "Allowed: …".len();
     format!(

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::line::LineError;
 use super::steps::CdError;
+use crate::changes::UndoError;
 use crate::jobs::JobError;
 use crate::model::text::{self, list, quote};
 use crate::model::{Failure, Outcome, PatternError};
@@ -43,6 +44,10 @@ pub enum ArgumentError {
     NoCommand,
     #[error("Give either `command` or `line`, not both.")]
     CommandAndLine,
+    #[error(r#"{} is no request. Write "net:example.com", "read:/path" or "write:/path"."#, quote(.0))]
+    BadRequest(String),
+    #[error("`request` holds at most {0} entries.")]
+    TooManyRequests(usize),
     #[error("`directory` is not a valid path.")]
     BadDirectory,
     #[error(r#"`keep_stdin` is for jobs. Add "background": true, or pass the input as `stdin`."#)]
@@ -69,10 +74,7 @@ pub enum ArgumentError {
 
     #[error(r#"Give `action` and `id`, as in {{"action":"wait","id":"JOB_ID"}}. {{"action":"list"}} shows the ids."#)]
     NoJobAction,
-    #[error(
-        "`wait` waits for the job's end, and takes no `pattern`. Search its output with `read`."
-    )]
-    WaitWithPattern,
+
     #[error("`pattern` holds at most {0} bytes.")]
     PatternTooLong(usize),
     #[error("{}.", text::visible(&.0.to_string()))]
@@ -81,6 +83,17 @@ pub enum ArgumentError {
     PatternTooComplex,
     #[error(transparent)]
     Job(#[from] JobError),
+
+    #[error("`{0}` is missing.")]
+    Missing(&'static str),
+    #[error("`path` is not a valid path.")]
+    BadPath,
+    #[error("{}.", text::visible(&.0.to_string()))]
+    Undo(#[from] UndoError),
+    #[error(
+        "Change {0} was made with other grants than this call has. The user can run `shellfence diff {0}` and `shellfence undo {0}`."
+    )]
+    ChangeOutOfReach(u64),
 }
 
 /// The end of a sentence, with the call to make if that is short enough to show.
@@ -108,6 +121,8 @@ impl Failure for ArgumentError {
             Self::LineInCommand { .. } => "Each item of `command` is one word.".into(),
             Self::Line(_) => "The line needs a shell, or is not valid.".into(),
             Self::PatternSyntax(_) => "The pattern is not a regular expression.".into(),
+            Self::BadRequest(_) => "A request is not valid.".into(),
+            Self::Undo(_) => "The change could not be shown or undone.".into(),
             Self::Glob(error) => error.summary(),
             Self::Job(error) => error.summary(),
             // These quote nothing that the client chose.
@@ -116,6 +131,7 @@ impl Failure for ArgumentError {
             | Self::NoCommand
             | Self::CommandAndLine
             | Self::BadDirectory
+            | Self::TooManyRequests(_)
             | Self::KeepStdinInForeground
             | Self::NoTarget(_)
             | Self::EmptyCommand
@@ -123,7 +139,9 @@ impl Failure for ArgumentError {
             | Self::GlobsTooLarge
             | Self::GlobsTimedOut
             | Self::NoJobAction
-            | Self::WaitWithPattern
+            | Self::Missing(_)
+            | Self::BadPath
+            | Self::ChangeOutOfReach(_)
             | Self::PatternTooLong(_)
             | Self::PatternTooComplex => self.to_string(),
         }

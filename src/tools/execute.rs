@@ -1,6 +1,7 @@
 //! `shell_execute`: from a client's arguments to a plan.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -8,19 +9,23 @@ use serde_json::{Map, Value, json};
 
 use super::fields::{self, Field, Kind, field, is_unused};
 use super::steps::Steps;
-use super::{ArgumentError, line};
+use super::{ArgumentError, line, routing};
 use crate::config::{Decision, bound_size};
 use crate::model::paths::MAX_PATH_BYTES;
 use crate::model::plan::{
-    Glob, MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Stage, Step, Stream, When,
+    Glob, MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Request, Stage, Step, Stream, When,
 };
-use crate::model::text;
+use crate::model::script::launchers;
+use crate::model::{Mode, text};
 use crate::policy::Snapshot;
 use crate::sandbox::Sandbox;
 use crate::sys::sync::blocking_if_large;
 use crate::sys::user;
 
-pub const FIELDS: [Field; 7] = [
+const MAX_REQUESTS: usize = 16;
+
+/// The last is listed only where the policy takes it.
+pub const FIELDS: [Field; 9] = [
     field(
         "command",
         Kind::List,
@@ -65,6 +70,18 @@ pub const FIELDS: [Field; 7] = [
         "Keep a background job's stdin open",
         &[],
     ),
+    field(
+        "tty",
+        Kind::Flag,
+        "Run as a job in a terminal",
+        &["pty", "interactive"],
+    ),
+    field(
+        "request",
+        Kind::List,
+        "Ask the user for net:HOST, read:PATH or write:PATH",
+        &["requests"],
+    ),
 ];
 
 #[derive(Debug, Default, Deserialize)]
@@ -77,6 +94,51 @@ pub struct Arguments {
     timeout: Option<f64>,
     background: bool,
     keep_stdin: bool,
+    tty: bool,
+    request: Vec<String>,
+}
+
+fn request_of(entry: &str, directory: &Path) -> Result<Request, ArgumentError> {
+    let path = |text: &str| user::absolute(directory, text.as_ref());
+    let parts = entry.trim().split_once(':');
+    match parts
+        .filter(|(_, rest)| (1..MAX_PATH_BYTES).contains(&rest.len()) && !rest.contains('\0'))
+    {
+        Some(("net", host)) => host.to_owned().try_into().ok().map(Request::Net),
+        Some(("read", text)) => Some(Request::Read(path(text))),
+        Some(("write", text)) => Some(Request::Write(path(text))),
+        _ => None,
+    }
+    .ok_or_else(|| ArgumentError::BadRequest(entry.into()))
+}
+
+enum Line {
+    Plain(Vec<line::Pipeline>),
+    Script(String),
+}
+
+fn read_line(text: String, snapshot: &Snapshot, directory: &Path) -> Result<Line, ArgumentError> {
+    match line::parse(&text) {
+        parsed if !snapshot.has_shell() || text.len() > line::MAX_LINE_BYTES => {
+            Ok(Line::Plain(parsed?))
+        }
+        Ok(pipelines) if !routing::needs_bash(&pipelines, snapshot, directory) => {
+            Ok(Line::Plain(pipelines))
+        }
+        _ => Ok(Line::Script(text)),
+    }
+}
+
+/// A login shell would read `/etc/profile`, and lose the toolchains from PATH.
+fn without_login(steps: &mut [Step]) {
+    for stage in steps.iter_mut().flat_map(|step| &mut step.stages) {
+        if let [shell, option, _, ..] = &mut stage.argv[..]
+            && launchers::is_shell(shell)
+            && option == "-lc"
+        {
+            *option = "-c".into();
+        }
+    }
 }
 
 pub(super) fn timeout_of(seconds: f64) -> Result<Duration, ArgumentError> {
@@ -140,10 +202,11 @@ impl Arguments {
         fields::decode(&FIELDS, arguments)
     }
 
+    /// Without a sandbox, globs stay as they are written.
     pub async fn into_plan(
         self,
-        snapshot: &Snapshot,
-        sandbox: &Sandbox,
+        snapshot: &Arc<Snapshot>,
+        sandbox: Option<&Sandbox>,
     ) -> Result<Plan, ArgumentError> {
         let directory = match &self.directory {
             Some(given) if given.len() > MAX_PATH_BYTES || given.contains('\0') => {
@@ -152,35 +215,57 @@ impl Arguments {
             Some(given) => user::absolute(&snapshot.start_directory, given.as_ref()),
             None => snapshot.start_directory.clone(),
         };
-        if self.keep_stdin && !self.background {
+        if self.keep_stdin && !self.background && !self.tty {
             return Err(ArgumentError::KeepStdinInForeground);
         }
         let timeout = self.timeout.map(timeout_of).transpose()?;
-        let steps = match (self.command.is_empty(), self.line) {
+        if self.request.len() > MAX_REQUESTS {
+            return Err(ArgumentError::TooManyRequests(MAX_REQUESTS));
+        }
+        let requests = self
+            .request
+            .iter()
+            .map(|entry| request_of(entry, &directory));
+        let requests = requests.collect::<Result<_, _>>()?;
+        let is_contained =
+            self.line.is_none() || snapshot.mode() == Mode::Off && !snapshot.has_shell();
+        let mut steps = match (self.command.is_empty(), self.line) {
             (true, Some(text)) => {
-                let deadline = timeout.map(|timeout| Instant::now() + timeout);
-                let pipelines = blocking_if_large(text.len(), move || line::parse(&text)).await?;
                 let mut expander = Expander {
                     snapshot,
                     sandbox,
-                    deadline,
+                    deadline: timeout.map(|timeout| Instant::now() + timeout),
                     bytes: 0,
                 };
-                expander.expand(pipelines, &directory).await?
+                let (size, snapshot, start) = (text.len(), snapshot.clone(), directory.clone());
+                match blocking_if_large(size, move || read_line(text, &snapshot, &start)).await? {
+                    Line::Plain(pipelines) => expander.expand(pipelines, &directory).await?,
+                    Line::Script(script) => vec![Step {
+                        when: When::Always,
+                        directory: directory.clone(),
+                        stages: vec![Stage::of_script(script)],
+                    }],
+                }
             }
             (false, None) => split(self.command, &directory)?,
             (false, Some(_)) => return Err(ArgumentError::CommandAndLine),
             (true, None) => return Err(ArgumentError::NoCommand),
         };
         let stdin = self.stdin.map(Into::into);
+        if snapshot.has_shell() {
+            without_login(&mut steps);
+        }
         Ok(Plan {
-            lacks_undo: false,
+            lacks_supervisor: false,
+            is_contained,
+            requests,
             directory,
             steps,
             stdin,
             timeout,
-            background: self.background,
-            keep_stdin: self.keep_stdin,
+            background: self.background || self.tty,
+            keep_stdin: self.keep_stdin || self.tty,
+            has_terminal: self.tty,
         })
     }
 }
@@ -267,7 +352,7 @@ fn read_stage(
 /// Expands globs in the cell that the command would run in, so that they see only what it would.
 struct Expander<'a> {
     snapshot: &'a Snapshot,
-    sandbox: &'a Sandbox,
+    sandbox: Option<&'a Sandbox>,
     /// When the call's own `timeout` passes.
     deadline: Option<Instant>,
     /// What all the matches so far come to.
@@ -300,9 +385,12 @@ impl Expander<'_> {
             mut stage,
             patterns,
         } = command;
-        if patterns.iter().all(Option::is_none) {
+        let Some(sandbox) = self
+            .sandbox
+            .filter(|_| patterns.iter().any(Option::is_some))
+        else {
             return Ok(stage);
-        }
+        };
         let context = match self.snapshot.judge_command(&stage.argv, directory) {
             verdict if verdict.decision == Decision::Allow => verdict.context,
             _ => self.snapshot.base_context(),
@@ -312,7 +400,7 @@ impl Expander<'_> {
                 stage.argv.push(word);
                 continue;
             };
-            let expanding = self.sandbox.glob(&context.profile, directory, &pattern);
+            let expanding = sandbox.glob(&context.profile, directory, &pattern);
             let matches = match self.deadline {
                 Some(deadline) => tokio::time::timeout_at(deadline.into(), expanding)
                     .await

@@ -1,5 +1,6 @@
 //! `shell_job`: waits for, reads, feeds, stops and lists jobs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,17 +8,22 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::ArgumentError;
+use super::dialogue::{self, Until};
 use super::fields::{self, Field, Kind, field};
-use super::paging::PageRequest;
-use crate::engine::Backlog;
+use super::paging::{self, PageRequest};
+use crate::engine::{Backlog, RunState};
 use crate::jobs::{Job, JobError, JobHandle, Jobs, Owner};
 use crate::model::plan::Stream;
-use crate::model::{Capture, Outcome, Status, text};
+use crate::model::{Capture, Status, text};
 use crate::policy::Snapshot;
 use crate::reply::{self, Excerpt, Reply};
-use crate::sys::sync::{blocking, blocking_if_large};
+use crate::sys::sync::{Lock, blocking, blocking_if_large};
 
 const LISTED_JOBS: u32 = 20;
+/// How long `input` waits for an answer. What is fed through a pipe often gives none.
+const TERMINAL_PATIENCE: Duration = Duration::from_secs(5);
+const PIPE_PATIENCE: Duration = Duration::from_secs(1);
+const END_OF_INPUT: &str = "\x04";
 const STREAM_NAMES: [&str; 2] = ["stdout", "stderr"];
 
 pub const FIELDS: [Field; 8] = [
@@ -28,25 +34,25 @@ pub const FIELDS: [Field; 8] = [
         &[],
     ),
     field("id", Kind::Text, "The jobId", &["jobId", "job_id", "job"]),
-    field("timeout", Kind::Number, "wait: seconds", &[]),
-    field("stream", Kind::Choice(&STREAM_NAMES), "read", &[]),
+    field("timeout", Kind::Number, "Seconds", &[]),
+    field("stream", Kind::Choice(&STREAM_NAMES), "", &[]),
     field(
         "offset",
         Kind::Integer,
-        "read: first byte; negative counts from the end",
+        "First byte; negative counts from the end",
         &[],
     ),
     field("limit", Kind::Integer, "read: most bytes", &[]),
     field(
         "pattern",
         Kind::Text,
-        "read: only lines matching this regex, each after its offset",
+        "A regex to wait for, or to search with",
         &["grep", "search"],
     ),
     field(
         "text",
         Kind::Text,
-        "input: text for stdin; none closes it",
+        "input: end a line with \\n; none closes stdin",
         &["stdin", "input"],
     ),
 ];
@@ -79,7 +85,7 @@ pub struct JobTool<'a> {
     pub jobs: &'a Jobs,
     pub owner: Owner,
     pub snapshot: &'a Snapshot,
-    pub backlog: &'a Backlog,
+    pub backlog: Arc<Backlog>,
 }
 
 impl Arguments {
@@ -87,11 +93,38 @@ impl Arguments {
         fields::decode(&FIELDS, arguments)
     }
 
-    fn page_request(&self) -> Result<PageRequest, ArgumentError> {
-        let stream = Stream::BOTH
+    fn stream(&self) -> Option<Stream> {
+        Stream::BOTH
             .into_iter()
-            .find(|stream| self.stream.as_deref() == Some(stream.name()));
-        PageRequest::new(stream, self.offset, self.limit, self.pattern.as_deref())
+            .find(|stream| self.stream.as_deref() == Some(stream.name()))
+    }
+
+    fn page_request(&self) -> Result<PageRequest, ArgumentError> {
+        PageRequest::new(
+            self.stream(),
+            self.offset,
+            self.limit,
+            self.pattern.as_deref(),
+        )
+    }
+
+    fn timeout(&self) -> Result<Option<Duration>, ArgumentError> {
+        match self.timeout {
+            Some(0.0) => Ok(Some(Duration::ZERO)),
+            seconds => seconds.map(super::execute::timeout_of).transpose(),
+        }
+    }
+
+    /// Where `wait` starts in each stream.
+    fn offsets(&self) -> Result<Option<[u64; 2]>, ArgumentError> {
+        let Some(offset) = self.offset else {
+            return Ok(None);
+        };
+        let mut offsets = [0; 2];
+        offsets[self.stream().unwrap_or(Stream::Stdout) as usize] = offset
+            .try_into()
+            .map_err(|_| ArgumentError::NotPositive("offset"))?;
+        Ok(Some(offsets))
     }
 }
 
@@ -106,14 +139,14 @@ impl JobTool<'_> {
             )),
             Action::Wait => self.wait(&arguments).await,
             Action::Read => self.read(arguments).await,
-            Action::Input => Ok(input(self.find(&arguments).await?, arguments.text).await?),
+            Action::Input => self.input(arguments).await,
             Action::Stop => {
                 let mut handle = self.find(&arguments).await?;
                 handle.stop().await?;
                 // However the job ended, this call did what it was asked to.
                 Ok(Reply {
                     is_error: false,
-                    ..result_of(handle, self.backlog).await?
+                    ..result_of(handle, &self.backlog).await?
                 })
             }
         }
@@ -130,20 +163,172 @@ impl JobTool<'_> {
     }
 
     async fn wait(&self, arguments: &Arguments) -> Result<Reply, ArgumentError> {
-        if arguments.pattern.is_some() {
-            return Err(ArgumentError::WaitWithPattern);
-        }
-        let asked = match arguments.timeout {
-            Some(0.0) => Some(Duration::ZERO),
-            seconds => seconds.map(super::execute::timeout_of).transpose()?,
-        };
+        let pattern = arguments
+            .pattern
+            .as_deref()
+            .map(paging::compile)
+            .transpose()?;
+        let patience = self.snapshot.timeouts().of_wait(arguments.timeout()?);
+        let from = arguments.offsets()?;
         let mut handle = self.find(arguments).await?;
-        handle.wait(self.snapshot.timeouts().of_wait(asked)).await?;
-        Ok(result_of(handle, self.backlog).await?)
+        let state = handle.state().ok();
+        let mut has_missed = false;
+        match &pattern {
+            Some(pattern) => {
+                has_missed = dialogue::wait(
+                    &mut handle,
+                    from.unwrap_or_default(),
+                    Until::Match(pattern),
+                    patience,
+                )
+                .await?
+            }
+            None => handle.wait(patience).await?,
+        }
+        Ok(self.show(handle, state, from, has_missed).await?)
+    }
+
+    async fn input(&self, mut arguments: Arguments) -> Result<Reply, ArgumentError> {
+        let pattern = arguments
+            .pattern
+            .as_deref()
+            .map(paging::compile)
+            .transpose()?;
+        let asked = arguments.timeout()?;
+        let mut handle = self.find(&arguments).await?;
+        let state = handle.state().map_err(JobError::from)?;
+        let before = state.output.locked().each_ref().map(Capture::total);
+        let mut echo_bytes = 0;
+        let sent = match arguments.text.take() {
+            text if state.has_terminal => {
+                let text = text.as_deref().unwrap_or(END_OF_INPUT);
+                echo_bytes = text.len() + text.matches('\n').count();
+                // The Enter key sends CR.
+                state
+                    .send_input(text.replace("\r\n", "\n").replace('\n', "\r").into())
+                    .await
+            }
+            Some(text) => state.send_input(text.into()).await,
+            None => state.close_input(),
+        };
+        sent.map_err(JobError::from)?;
+        let usual = if state.has_terminal {
+            TERMINAL_PATIENCE
+        } else {
+            PIPE_PATIENCE
+        };
+        let (until, asked) = match &pattern {
+            Some(pattern) => (Until::Match(pattern), asked),
+            None => (
+                Until::Pause {
+                    echo_bytes: echo_bytes as u64,
+                },
+                asked.or(Some(usual)),
+            ),
+        };
+        let has_given_up = dialogue::wait(
+            &mut handle,
+            before,
+            until,
+            self.snapshot.timeouts().of_wait(asked),
+        )
+        .await?;
+        let from = *state.answered.locked();
+        Ok(self
+            .show(
+                handle,
+                Some(state),
+                Some(from),
+                has_given_up && pattern.is_some(),
+            )
+            .await?)
+    }
+
+    /// The first thing that a job with a terminal says.
+    pub async fn greeting(&self, id: &str) -> Result<Reply, JobError> {
+        let mut handle = self.jobs.find(id, &self.owner, self.snapshot).await?;
+        let state = handle.state().ok();
+        dialogue::wait(
+            &mut handle,
+            [0; 2],
+            Until::Pause { echo_bytes: 0 },
+            TERMINAL_PATIENCE,
+        )
+        .await?;
+        self.show(handle, state, None, false).await
+    }
+
+    /// The job's screen, or else its output, whole or from those offsets on.
+    async fn show(
+        &self,
+        handle: JobHandle,
+        state: Option<Arc<RunState>>,
+        from: Option<[u64; 2]>,
+        has_missed: bool,
+    ) -> Result<Reply, JobError> {
+        let _turn = self.backlog.turn_to_load().await;
+        let (mut job, output) = handle.load().await?;
+        let has_terminal = state.as_ref().is_some_and(|state| state.has_terminal);
+        if let Some(state) = state {
+            *state.answered.locked() = output.each_ref().map(Capture::total);
+        }
+        let mut screen = None;
+        if has_terminal {
+            job.reply_limit.get_or_insert(paging::DEFAULT_PAGE_BYTES);
+            let drawn = output[0].clone();
+            screen = blocking(move || dialogue::screen(&drawn))
+                .await
+                .filter(|_| job.final_status.is_none());
+        }
+        let mut reply = match (screen, from) {
+            (Some(text), _) => {
+                let status = Status {
+                    notes: vec!["This is the job's screen.".into()],
+                    ..job.status()
+                };
+                Reply::new(
+                    status,
+                    [
+                        Excerpt {
+                            text,
+                            is_cut: false,
+                        },
+                        Excerpt::default(),
+                    ],
+                    Some(job.id),
+                )
+            }
+            (None, Some(from)) => {
+                let notes = job.status().notes;
+                let mut reply = blocking(move || {
+                    PageRequest::after(from).read(job, &output, &CancellationToken::new())
+                })
+                .await;
+                reply.notes.extend(notes);
+                reply
+            }
+            (None, None) => reply_for(job, output).await,
+        };
+        if has_terminal {
+            reply.stdout = reply.stdout.replace("\r\n", "\n");
+        }
+        reply
+            .notes
+            .extend(has_missed.then(|| "Nothing has matched `pattern` yet.".into()));
+        Ok(reply)
     }
 
     async fn read(&self, arguments: Arguments) -> Result<Reply, ArgumentError> {
         let handle = self.find(&arguments).await?;
+        let is_paged =
+            arguments.offset.is_some() || arguments.limit.is_some() || arguments.pattern.is_some();
+        if let Some(state) = handle
+            .state()
+            .ok()
+            .filter(|state| state.has_terminal && !is_paged)
+        {
+            return Ok(self.show(handle, Some(state), None, false).await?);
+        }
         let turn = match arguments.pattern {
             Some(_) => self.backlog.turn_to_search().await,
             None => self.backlog.turn_to_load().await,
@@ -179,26 +364,6 @@ pub async fn reply_for(job: Job, output: [Capture; 2]) -> Reply {
     Reply::new(job.status(), excerpts, Some(job.id))
 }
 
-async fn input(handle: JobHandle, text: Option<String>) -> Result<Reply, JobError> {
-    let state = handle.state()?;
-    let note = match text {
-        Some(text) => {
-            let note = format!("Sent {} bytes.", text.len());
-            state.send_input(text.into()).await?;
-            note
-        }
-        None => {
-            state.close_input()?;
-            "Closed the job's stdin.".into()
-        }
-    };
-    let status = Status {
-        notes: vec![note],
-        ..handle.job.status()
-    };
-    Ok(Reply::new(status, Default::default(), Some(handle.job.id)))
-}
-
 fn list(jobs: &[Job]) -> Reply {
     let line = |job: &Job| {
         let status = job.status();
@@ -218,19 +383,5 @@ fn list(jobs: &[Job]) -> Reply {
     } else {
         jobs.iter().map(line).collect()
     };
-    let status = Status {
-        exit_code: Some(0),
-        ..Status::new(Outcome::Exited)
-    };
-    Reply::new(
-        status,
-        [
-            Excerpt {
-                text,
-                is_cut: false,
-            },
-            Excerpt::default(),
-        ],
-        None,
-    )
+    Reply::of_text(text)
 }

@@ -9,7 +9,7 @@ use crate::model::plan::Stream;
 use crate::model::{Capture, Outcome, Pattern, Status, text};
 use crate::reply::{self, Excerpt, Reply};
 
-const DEFAULT_PAGE_BYTES: usize = 64 << 10;
+pub const DEFAULT_PAGE_BYTES: usize = 64 << 10;
 /// A page of any bytes then fits in one message.
 const MAX_PAGE_BYTES: usize = 768 << 10;
 const MAX_PATTERN_BYTES: usize = 1000;
@@ -21,8 +21,8 @@ const BYTES_BEFORE_HIT: usize = 100;
 pub struct PageRequest {
     /// `None` for both.
     stream: Option<Stream>,
-    /// A negative one counts from the end.
-    offset: i64,
+    /// For each stream. A negative one counts from the end.
+    offsets: [i64; 2],
     limit: Option<usize>,
     pattern: Option<Regex>,
 }
@@ -47,10 +47,19 @@ impl PageRequest {
         Ok(Self {
             // An offset belongs to one stream.
             stream: stream.or((offset > 0).then_some(Stream::Stdout)),
-            offset,
+            offsets: [offset; 2],
             limit: limit.map(|limit| limit as usize),
             pattern: pattern.map(compile).transpose()?,
         })
+    }
+
+    pub fn after(offsets: [u64; 2]) -> Self {
+        Self {
+            stream: None,
+            offsets: offsets.map(u64::cast_signed),
+            limit: None,
+            pattern: None,
+        }
     }
 
     pub fn read(&self, job: Job, output: &[Capture; 2], abandoned: &CancellationToken) -> Reply {
@@ -66,8 +75,8 @@ impl PageRequest {
             .filter(|stream| self.stream.is_none_or(|chosen| chosen == *stream))
         {
             let capture = &output[stream as usize];
-            let start = match self.offset {
-                ..0 => capture.total().saturating_add_signed(self.offset),
+            let start = match self.offsets[stream as usize] {
+                offset @ ..0 => capture.total().saturating_add_signed(offset),
                 offset => capture.total().min(offset as u64),
             };
             let kept_for_stderr = match (self.stream, stream) {
@@ -110,7 +119,7 @@ fn add_notes(status: &mut Status, stream: Stream, capture: &Capture, read: std::
     }
 }
 
-fn compile(pattern: &str) -> Result<Regex, ArgumentError> {
+pub fn compile(pattern: &str) -> Result<Regex, ArgumentError> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(ArgumentError::PatternTooLong(MAX_PATTERN_BYTES));
     }

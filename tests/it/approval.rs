@@ -41,7 +41,7 @@ pub fn send_answer(client: &mut Client, question: &Value, answer: Value) {
 
 /// Makes the call, lets `meanwhile` see the form, and answers.
 #[track_caller]
-fn converse(
+pub fn converse(
     client: &mut Client,
     era: Era,
     call: Value,

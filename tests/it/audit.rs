@@ -192,7 +192,13 @@ fn a_call_that_runs_has_one_start_record_with_the_id_of_its_end_record() {
 fn a_refused_call_has_no_start_record() {
     let project = Project::allowing("true").policy(crate::approval::POLICY);
     let mut client = project.start();
-    let refused = ["rm x", "true && rm x", "true $x", "touch x", "true > ../x"];
+    let refused = [
+        "rm x",
+        "true && rm x",
+        "true $x",
+        "touch x",
+        "cd absent && $x",
+    ];
     for line in refused {
         client.line(line).rejected(&[]);
     }

@@ -285,16 +285,3 @@ fn background_jobs_do_not_take_the_slots_of_other_calls() {
         .execute(json!({ "line": "true", "background": true }))
         .rejected(&["concurrency limit reached"]);
 }
-
-#[test]
-fn wait_refuses_a_pattern_instead_of_ignoring_it() {
-    let project = Project::allowing("true");
-    let mut client = project.start();
-    let job = client.background("true");
-    client
-        .call(
-            "shell_job",
-            json!({ "action": "wait", "id": job, "pattern": "up" }),
-        )
-        .rejected(&["`read`"]);
-}

@@ -151,12 +151,16 @@ fn make_builds_with_the_c_compiler() {
 }
 
 #[test]
-fn a_refusal_names_every_allowed_program_or_the_field_to_use() {
+fn a_refusal_is_short_and_names_what_is_allowed_or_the_field_to_use() {
     let project = Project::new().set("presets=['explore','edit','git','rust']");
     let mut client = project.start();
-    client
-        .run("perl5x")
-        .rejected(&["git (status", "cargo (build"]);
+    for (line, parts) in [
+        ("perl5x", ["`perl5x`", "Allowed: ls"]),
+        ("cargo frob", ["cargo frob", "build"]),
+    ] {
+        let reply = client.run(line);
+        assert!(reply.rejected(&parts).text().len() < 600, "{reply:?}");
+    }
     client
         .run("timeout 60 ls")
         .rejected(&["the call's `timeout`"]);

@@ -223,15 +223,36 @@ fn a_failed_redirection_names_its_file_and_counts_as_exit_1_of_its_stage() {
 }
 
 #[test]
+fn in_a_line_a_target_is_bound_by_the_grants_alone() {
+    for project in Project::for_each_user() {
+        let project = project.env("ALLOW_COMMANDS", "cat,echo");
+        project
+            .write("../outside", "kept")
+            .link("../outside", "link")
+            .mkdir("sub");
+        let mut client = project.start();
+        let line = "cat > /tmp/x <<'EOF'\none\nEOF\ncat < /tmp/x > ../x; echo two > /dev/stderr";
+        let reply = client.execute(json!({ "line": line, "directory": "sub" }));
+        assert_eq!((reply.ok(), reply.field("stderr")), ("", "two\n"));
+        assert_eq!(project.read("x"), "one\n");
+        for line in ["echo x > ../outside", "echo x > link", "cat < link"] {
+            assert_eq!(client.line(line).failed()["stdout"], "", "{line}");
+        }
+        assert_eq!(project.read("../outside"), "kept");
+        // Without a sandbox, the folder is the only bound.
+        project
+            .start_unfenced()
+            .line("echo x > link")
+            .rejected(&["outside"]);
+    }
+}
+
+#[test]
 fn rejected_means_that_nothing_ran() {
     let faults = [
-        "echo x > ../outside",
-        "echo x > link",
-        "cat < link",
         "echo x > fifo",
         "echo x > policy.toml",
         "echo x > made 2> policy.toml",
-        "echo x > made 2> ../outside",
         "sort < f > f",
         "cd absent",
     ];
@@ -259,8 +280,6 @@ fn rejected_means_that_nothing_ran() {
 #[test]
 fn a_refusal_that_an_earlier_command_brought_about_is_a_process_error() {
     let cases = [
-        ("ln -s ../outside link && echo x > link", "outside"),
-        ("ln -s ../outside link && cat < link", "outside"),
         ("mkfifo fifo && echo x > fifo", "regular file"),
         ("rmdir sub; cd sub", "sub"),
         ("touch new.x && echo *.x", "*.x"),

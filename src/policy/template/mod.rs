@@ -250,11 +250,7 @@ impl Snapshot {
         let context = Arc::new(self.build_context(self.tool_settings(template), installed));
         Ok(template
             .executable
-            .get_or_init(|| Executable {
-                path,
-                context,
-                is_approved_fetch: false,
-            })
+            .get_or_init(|| Executable::plain(path, context))
             .clone())
     }
 }

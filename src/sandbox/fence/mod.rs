@@ -170,7 +170,8 @@ pub fn confine(
         restrictions.seccomp_filter = seccomp::for_signals(abi);
     }
     if let Some((supervisor, supervision)) = supervisor.as_ref().zip(layout.supervision.as_ref()) {
-        match seccomp::hand_over(has_mounts, supervision) {
+        restrictions.pass = uuid::Uuid::new_v4().as_fields().0;
+        match seccomp::hand_over(has_mounts, supervision, restrictions.pass) {
             Err(taken) if taken.raw_os_error() == Some(libc::EBUSY) => {
                 Err(SetupError::NoSupervisor(taken.into()))
             }

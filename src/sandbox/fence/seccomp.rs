@@ -198,8 +198,9 @@ pub fn confine_on_bare_host(
     install(&filter.compile())
 }
 
-/// Hands over every call that can change a file and, with `checks_reads`, each open of one.
-pub fn hand_over(has_mounts: bool, supervision: &Supervision) -> io::Result<Listener> {
+/// Hands over every call that can change a file or start a program and, with `checks_reads`, each
+/// open. The cell's own starts have been judged, and carry `pass`.
+pub fn hand_over(has_mounts: bool, supervision: &Supervision, pass: u32) -> io::Result<Listener> {
     let checks_reads = supervision.checks_reads;
     let mut filter = Filter::default();
     // The supervisor could no longer read such a process. It is told that the call worked.
@@ -217,6 +218,9 @@ pub fn hand_over(has_mounts: bool, supervision: &Supervision) -> io::Result<List
     handed
         .always(supervisor::CHANGING)
         .always(supervisor::ATTRIBUTES);
+    handed
+        .when(libc::SYS_execve, [(5, Ne(pass.into()))])
+        .always(&[libc::SYS_execveat]);
     if supervision.checks_sizes {
         handed.always(supervisor::STATUS);
     }

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::masks::MaskWatch;
-use super::{ChildWatch, Event, files};
+use super::{ChildWatch, Event, file_tools, files};
 use crate::model::paths::{is_under_any, normalize};
 use crate::model::{Level, Resources};
 use crate::sandbox::confined::Confined;
 use crate::sandbox::wire::{
-    CellAction, CellReply, During, ExitReport, Launch, Request, Setback, Setup,
+    CellAction, CellReply, During, ExitReport, Launch, Request, Seen, Setup,
 };
 use crate::sandbox::{ExitStatus, SetupError, fence};
 use crate::sys::channel::Channel;
@@ -166,19 +166,20 @@ impl CellProcess {
         match action {
             CellAction::Nothing => self.reply(CellReply::Done),
             CellAction::Run(run) => self.run(&run, descriptors),
-            CellAction::Open(path, purpose) => {
-                let opened = files::open(&path, purpose);
-                let setbacks = self.end_session();
+            CellAction::Open(opening) => {
+                let opened = files::open(&opening);
+                let setbacks = self.end_session().setbacks;
                 self.hand_over(opened.map_err(|cause| CellReply::CannotOpen(cause, setbacks)))
             }
             CellAction::Glob(pattern) => self.reply(CellReply::Matches(files::glob(&pattern))),
         }
     }
 
-    fn end_session(&self) -> Vec<Setback> {
-        self.supervisor
-            .as_ref()
-            .map_or(Vec::new(), fence::Supervisor::end_session)
+    fn end_session(&self) -> Seen {
+        let supervisor = self.supervisor.as_ref();
+        supervisor
+            .map(fence::Supervisor::end_session)
+            .unwrap_or_default()
     }
 
     /// Whether a folder outside the sandbox exists is not given away.
@@ -203,12 +204,27 @@ impl CellProcess {
                 .flatten()
                 .unwrap_or(self.null.as_fd())
         });
+        if let (Some(task), [_, path]) = (run.file_task, &run.argv[..]) {
+            self.reply(CellReply::Done)?;
+            let status = file_tools::run(task, path, streams)?;
+            drop(descriptors);
+            return self.reply(CellReply::Exited(ExitReport {
+                status,
+                was_stopped: false,
+                has_leftovers: false,
+                seen: self.end_session(),
+            }));
+        }
         let program = Program {
+            takes_terminal: run.takes_terminal,
             path: &run.program,
             argv: &run.argv,
             env: &run.env,
             streams,
         };
+        if let Some(supervisor) = &self.supervisor {
+            supervisor.judge_starts(&run.starts, &run.names_to_judge);
+        }
         let started = spawn(&program, &self.restrictions);
         drop(descriptors);
         let child = match started {
@@ -220,7 +236,7 @@ impl CellProcess {
         }
         let report = self
             .reply(CellReply::Done)
-            .and_then(|()| self.wait_for(child, deadline));
+            .and_then(|()| self.wait_for(child, deadline, run));
         if !self.is_init {
             // Usually nobody is left in it.
             let _ = rustix::process::kill_process_group(child, Signal::KILL);
@@ -237,48 +253,85 @@ impl CellProcess {
 
     /// Waits for `child`, and reaps the orphans that end meanwhile. A signal fails only if its
     /// target has just ended.
-    fn wait_for(&mut self, child: Pid, mut deadline: Option<Instant>) -> io::Result<ExitReport> {
-        let mut was_stopped = false;
+    fn wait_for(
+        &mut self,
+        child: Pid,
+        deadline: Option<Instant>,
+        run: &Launch,
+    ) -> io::Result<ExitReport> {
         let mut children = Children {
             first: child,
             status: None,
             any_left: true,
         };
-        let status = loop {
-            let event = self.next_event(deadline)?;
-            // A command that has ended by itself keeps its result, whatever else has happened.
-            children.reap();
-            if let Some(status) = children.status {
-                break status;
-            }
-            match event {
-                Event::ChildEnded => {}
-                Event::Message | Event::Deadline if !was_stopped => {
-                    let _ = rustix::process::kill_process_group(child, Signal::TERM);
-                    was_stopped = true;
-                    deadline = Some(Instant::now() + GRACE);
-                }
-                Event::Message => {}
-                Event::Deadline => {
-                    let _ = rustix::process::kill_process(child, Signal::KILL);
-                    deadline = None;
-                }
-            }
-        };
+        let mut was_stopped = self.wait_until(&mut children, deadline, |children| {
+            children.status.is_some()
+        })?;
         let linger_until = Instant::now() + LINGER;
-        while children.any_left
-            && !was_stopped
-            && Instant::now() < linger_until
-            && matches!(self.next_event(Some(linger_until))?, Event::ChildEnded)
-        {
-            children.reap();
+        while children.any_left && !was_stopped && Instant::now() < linger_until {
+            match self.next_event(Some(linger_until))? {
+                Event::ChildEnded => children.reap(),
+                Event::Message if run.may_linger => was_stopped = true,
+                Event::Message | Event::Deadline => break,
+            }
+        }
+        let status = children.status.ok_or(io::ErrorKind::Other)?;
+        if children.any_left && !was_stopped && run.may_linger {
+            let seen = self
+                .supervisor
+                .as_ref()
+                .map(fence::Supervisor::seen_so_far)
+                .unwrap_or_default();
+            self.reply(CellReply::Lingers(ExitReport {
+                status,
+                was_stopped,
+                has_leftovers: false,
+                seen,
+            }))?;
+            let prolonged = run
+                .time_to_linger
+                .and_then(|time| Instant::now().checked_add(time));
+            was_stopped = self.wait_until(&mut children, prolonged.or(deadline), |children| {
+                !children.any_left
+            })?;
         }
         Ok(ExitReport {
             status,
             was_stopped,
             has_leftovers: children.any_left,
-            setbacks: self.end_session(),
+            seen: self.end_session(),
         })
+    }
+
+    /// Returns whether it had to stop them.
+    fn wait_until(
+        &mut self,
+        children: &mut Children,
+        mut deadline: Option<Instant>,
+        is_over: fn(&Children) -> bool,
+    ) -> io::Result<bool> {
+        let mut was_stopped = false;
+        loop {
+            let event = self.next_event(deadline)?;
+            // A command that has ended by itself keeps its result, whatever else has happened.
+            children.reap();
+            match event {
+                _ if is_over(children) => return Ok(was_stopped),
+                Event::ChildEnded => {}
+                Event::Message | Event::Deadline if !was_stopped => {
+                    let _ = rustix::process::kill_process_group(children.first, Signal::TERM);
+                    was_stopped = true;
+                    deadline = Some(Instant::now() + GRACE);
+                }
+                Event::Message => {}
+                // The cell's own end takes the rest.
+                Event::Deadline if children.status.is_some() => return Ok(true),
+                Event::Deadline => {
+                    let _ = rustix::process::kill_process(children.first, Signal::KILL);
+                    deadline = None;
+                }
+            }
+        }
     }
 
     /// The only message that it returns is `Request::Stop`.

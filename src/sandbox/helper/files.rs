@@ -3,13 +3,14 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 use rustix::net::{AddressFamily, SocketType};
 
-use crate::sandbox::{GlobError, OpenError, OpenFor};
+use crate::sandbox::{GlobError, OpenError, OpenFor, Opening};
 
 const MAX_MATCHES: usize = 20_000;
 const MAX_ENTRIES: usize = 2_000_000;
@@ -26,9 +27,17 @@ impl From<io::Error> for OpenError {
     }
 }
 
-/// The kernel resolves the path and keeps it beneath the folder in one step, so there is no race
-/// to win.
-pub fn open(path: &Path, purpose: OpenFor) -> Result<OwnedFd, OpenError> {
+/// No link in `/proc` is followed, and a contained path cannot leave its folder even in a race.
+pub fn open(opening: &Opening) -> Result<OwnedFd, OpenError> {
+    let purpose = opening.purpose;
+    let (base, path) = match opening.is_contained {
+        true => (PathBuf::from("."), opening.path.clone()),
+        false => {
+            let real = crate::sys::fs::real_path(&std::env::current_dir()?.join(&opening.path));
+            let name = real.file_name().unwrap_or(".".as_ref()).into();
+            (real.with_file_name(""), name)
+        }
+    };
     let mut options = OpenOptions::new();
     match purpose {
         OpenFor::Reading => options.read(true),
@@ -38,12 +47,18 @@ pub fn open(path: &Path, purpose: OpenFor) -> Result<OwnedFd, OpenError> {
     // Opening a FIFO would wait for its other end.
     options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);
     let file =
-        Dir::open_ambient_dir(".", cap_std::ambient_authority())?.open_with(path, &options)?;
+        Dir::open_ambient_dir(base, cap_std::ambient_authority())?.open_with(path, &options)?;
     let metadata = file.metadata()?;
     if metadata.is_dir() {
         return Err(io::Error::from(rustix::io::Errno::ISDIR).into());
     }
-    if !metadata.is_file() {
+    // There the cell would find its own files.
+    let is_in_proc = || {
+        Path::new("/proc/self")
+            .metadata()
+            .is_ok_and(|own| own.dev() == cap_std::fs::MetadataExt::dev(&metadata))
+    };
+    if !metadata.is_file() || is_in_proc() {
         return Err(OpenError::NotRegular);
     }
     let flags = if purpose == OpenFor::Appending {

@@ -1,6 +1,7 @@
 //! The code that runs in helper processes: the nursery, and the cells that it forks.
 
 mod cell;
+mod file_tools;
 mod files;
 mod masks;
 mod nursery;

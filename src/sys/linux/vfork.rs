@@ -16,6 +16,8 @@ use crate::sys::spawn::Program;
 /// What a command gets on top of its parent's own fence.
 #[derive(Default)]
 pub struct Restrictions {
+    /// Goes in the last argument of `execve`, which only a seccomp filter looks at.
+    pub pass: u32,
     pub landlock_ruleset: Option<OwnedFd>,
     pub seccomp_filter: Option<Vec<libc::sock_filter>>,
 }
@@ -33,7 +35,11 @@ struct Child<'a> {
 impl Child<'_> {
     /// Makes system calls and nothing else: it must not allocate, lock or unwind.
     fn exec(&self) -> io::Result<()> {
-        rustix::process::setpgid(None, None)?;
+        if self.program.takes_terminal {
+            crate::sys::terminal::take(self.program.streams[0])?;
+        } else {
+            rustix::process::setpgid(None, None)?;
+        }
         for (target, stream) in (0..).zip(self.program.streams) {
             // SAFETY: the child has a descriptor table of its own, in which nothing else relies
             // on these three.
@@ -50,7 +56,16 @@ impl Child<'_> {
         // SAFETY: these are C strings and null-terminated lists of them, which the suspended
         // parent keeps alive.
         checked(unsafe {
-            libc::execve(self.path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr())
+            let (path, argv, env) = (self.path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr());
+            libc::syscall(
+                libc::SYS_execve,
+                path,
+                argv,
+                env,
+                0,
+                0,
+                libc::c_ulong::from(self.restrictions.pass),
+            )
         })?;
         Ok(())
     }

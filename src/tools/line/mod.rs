@@ -12,6 +12,7 @@ use brush_parser::ast::{
 };
 
 pub use self::error::LineError;
+pub use self::tokens::MAX_LINE_BYTES;
 use self::word::Word;
 use crate::model::plan::{Redirect, Stage, Stream, When};
 
@@ -163,9 +164,13 @@ fn redirect(written: &ast::IoRedirect) -> Result<Vec<Redirect>, LineError> {
             number,
             kind @ (Kind::Write | Kind::Clobber | Kind::Append),
             Target::Filename(path),
-        ) => {
-            vec![output(stream(number)?, path, matches!(kind, Kind::Append))?]
-        }
+        ) => match (stream(number)?, path.value.as_str()) {
+            (from @ Stream::Stdout, "/dev/stderr") | (from @ Stream::Stderr, "/dev/stdout") => {
+                vec![Redirect::Join(from)]
+            }
+            (_, "/dev/stdout" | "/dev/stderr") => Vec::new(),
+            (from, _) => vec![output(from, path, matches!(kind, Kind::Append))?],
+        },
         ast::IoRedirect::File(number, Kind::DuplicateOutput, target) => {
             match (stream(number)?, target.to_string().as_str()) {
                 (from @ Stream::Stdout, "2") | (from @ Stream::Stderr, "1") => {

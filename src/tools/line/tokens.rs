@@ -5,7 +5,7 @@ use brush_parser::Token;
 use super::{LineError, MAX_WORDS};
 use crate::model::text::quote;
 
-const MAX_LINE_BYTES: usize = 1 << 20;
+pub const MAX_LINE_BYTES: usize = 1 << 20;
 /// The tokenizer recurses at each `$(`, `${` and `$[`, and only it can tell which are quoted.
 const MAX_OPENERS: usize = 200;
 const KEYWORDS: [&str; 12] = [

@@ -87,7 +87,7 @@ impl View {
             self.mask_sockets(inputs, &mut masks)?;
         }
         if self.is_supervised {
-            self.layout.supervision = self.supervision(profile, inputs, &masks)?;
+            self.layout.supervision = Some(self.supervision(profile, inputs, &masks)?);
         }
         self.keep_needed(masks)
     }

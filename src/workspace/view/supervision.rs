@@ -15,13 +15,12 @@ use crate::workspace::{Access, Supervision, ViewError, bulk};
 pub const ABI_WITH_MOVES: u32 = 2;
 
 impl View {
-    /// `None` where it would have nothing to do.
     pub(super) fn supervision(
         &mut self,
         profile: &Profile,
         inputs: &ViewInputs,
         masks: &Masks,
-    ) -> Result<Option<Supervision>, ViewError> {
+    ) -> Result<Supervision, ViewError> {
         let scan = &inputs.masks.scan;
         let roots = self.supervised_roots(inputs);
         // A mask covers one spelling of a name, and only a file that is known to be there.
@@ -29,9 +28,7 @@ impl View {
             || scan.ignores_case
             || inputs.level != Level::Namespaces
             || inputs.scan.is_some_and(|scan| !scan.watches_all());
-        if roots.is_empty() && !checks_reads {
-            return Ok(None);
-        }
+
         // The supervisor knows the scan's findings by their names, unless a command has since
         // made a bulk folder of one above them.
         let is_listed = |path: &&PathBuf| {
@@ -72,17 +69,14 @@ impl View {
                 .collect(),
             named_grants: self.named_grants.clone(),
         };
-        Ok(Some(Supervision {
+        let mut stand_ins = self.layout.stand_ins.values();
+        Ok(Supervision {
             roots,
             checks_reads,
             checks_sizes: inputs.level != Level::Namespaces
-                && self
-                    .layout
-                    .stand_ins
-                    .values()
-                    .any(|stand_in| stand_in.is_committed),
+                && stand_ins.any(|stand_in| stand_in.is_committed),
             protection,
-        }))
+        })
     }
 
     /// Every grant for writing. The temporary folders need no supervisor, unless a right on them

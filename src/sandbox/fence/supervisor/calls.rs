@@ -121,6 +121,10 @@ pub enum Operation {
         form: StatusForm,
         address: u64,
     },
+    Start {
+        name: Name,
+        argv_address: u64,
+    },
     SetUmask,
 }
 
@@ -129,7 +133,10 @@ impl Operation {
         let changing = OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC;
         match self {
             Self::Open { flags, .. } => !flags.intersects(changing),
-            other => matches!(other, Self::Status { .. } | Self::SetUmask),
+            other => matches!(
+                other,
+                Self::Status { .. } | Self::Start { .. } | Self::SetUmask
+            ),
         }
     }
 }
@@ -266,6 +273,14 @@ pub fn decode(requester: &Requester) -> io::Result<Operation> {
         libc::SYS_fremovexattr => set(itself(a)?, no_value()?),
         libc::SYS_newfstatat => status(a, b, at_flags(d), StatusForm::Stat, c)?,
         libc::SYS_statx => status(a, b, at_flags(c), StatusForm::Statx(d as u32), e)?,
+        libc::SYS_execve => Operation::Start {
+            name: at(CWD, a, follow)?,
+            argv_address: b,
+        },
+        libc::SYS_execveat => Operation::Start {
+            name: at(a, b, at_flags(e))?,
+            argv_address: c,
+        },
         libc::SYS_umask => Operation::SetUmask,
         #[cfg(target_arch = "x86_64")]
         older => match older {

@@ -17,6 +17,7 @@ mod paths;
 mod requester;
 mod session;
 mod stand_ins;
+mod starts;
 mod turns;
 
 use std::io;
@@ -34,8 +35,8 @@ use self::requester::Requester;
 use self::session::Session;
 pub use self::turns::prepare as prepare_turns;
 use crate::changes::Scope;
-use crate::model::Level;
-use crate::sandbox::wire::{During, Setback, Setup, SetupError};
+use crate::model::{Level, NamesToJudge, Starts};
+use crate::sandbox::wire::{During, Seen, Setup, SetupError};
 use crate::sys::channel::Channel;
 use crate::sys::linux;
 use crate::sys::linux::seccomp::{Listener, Notification};
@@ -164,13 +165,24 @@ impl Supervisor {
             .during("starting the supervisor")
     }
 
-    /// Call it at the end of each request. Returns what was refused.
-    pub fn end_session(&self) -> Vec<Setback> {
+    /// Call it before a command starts.
+    pub fn judge_starts(&self, starts: &Starts, names: &NamesToJudge) {
+        let starting = &mut self.shared.session.locked().starting;
+        starting.first = starts.clone();
+        starting.names = names.clone();
+    }
+
+    pub fn seen_so_far(&self) -> Seen {
+        self.shared.session.locked().seen_so_far()
+    }
+
+    /// Call it at the end of each request.
+    pub fn end_session(&self) -> Seen {
         if self.shared.has_drafts.swap(false, Ordering::SeqCst) {
             // Any call that is handed over makes the supervisor look at its drafts.
             let _ = rustix::fs::rmdir("");
         }
-        std::mem::take(&mut *self.shared.session.locked()).into_setbacks()
+        std::mem::take(&mut *self.shared.session.locked()).end()
     }
 }
 
@@ -288,7 +300,8 @@ impl Supervised<'_> {
     }
 
     fn operate(&mut self) -> Answer {
-        let operation = calls::decode(&self.requester)?;
+        let operation =
+            calls::decode(&self.requester).map_err(|error| self.unless_free_to_start(error))?;
         if let Some(answer) = self.continue_crossings(&operation) {
             return answer;
         }
@@ -298,6 +311,7 @@ impl Supervised<'_> {
                 form,
                 address,
             } => self.status(&name, form, address),
+            Operation::Start { name, argv_address } => self.start(&name, argv_address),
             Operation::Open { name, flags, mode } => self.open(&name, flags, mode),
             Operation::Make { name, kind } => self.make(&name, kind),
             Operation::Remove { name, flags } => self.remove(&name, flags),

@@ -8,11 +8,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Rules;
 use crate::model::paths::is_under_any;
+use crate::model::plan::MAX_ARGUMENT_BYTES;
 use crate::sys::linux::read_memory;
 use crate::sys::linux::seccomp::{Listener, Notification};
 
@@ -48,16 +49,47 @@ impl Requester<'_> {
         }))
     }
 
-    pub fn read_text(&self, address: u64) -> io::Result<CString> {
-        for size in [USUAL_PATH_BYTES, libc::PATH_MAX as usize] {
+    /// `None` if the string does not end within `most` bytes.
+    fn read_up_to(&self, address: u64, most: usize) -> io::Result<Option<Vec<u8>>> {
+        for size in [USUAL_PATH_BYTES, most] {
             let mut bytes = vec![0; size];
             let count = read_memory(self.call.pid, address, &mut bytes)?;
             if let Some(end) = memchr::memchr(0, &bytes[..count]) {
                 bytes.truncate(end);
-                return Ok(CString::new(bytes)?);
+                return Ok(Some(bytes));
             }
         }
-        Err(Errno::NAMETOOLONG.into())
+        Ok(None)
+    }
+
+    pub fn read_text(&self, address: u64) -> io::Result<CString> {
+        let bytes = self.read_up_to(address, libc::PATH_MAX as usize)?;
+        Ok(CString::new(bytes.ok_or(Errno::NAMETOOLONG)?)?)
+    }
+
+    /// The first of a null-terminated list of strings.
+    pub fn read_words(&self, mut address: u64, most: usize) -> io::Result<Vec<String>> {
+        let mut words = Vec::new();
+        while address != 0 {
+            let mut pointers = [0; USUAL_PATH_BYTES];
+            let count = read_memory(self.call.pid, address, &mut pointers)?;
+            for pointer in pointers[..count]
+                .as_chunks()
+                .0
+                .iter()
+                .map(|bytes| u64::from_ne_bytes(*bytes))
+            {
+                if pointer == 0 || words.len() >= most {
+                    return Ok(words);
+                }
+                let word = self
+                    .read_up_to(pointer, MAX_ARGUMENT_BYTES + 1)?
+                    .unwrap_or_default();
+                words.push(String::from_utf8_lossy(&word).into());
+            }
+            address += count as u64;
+        }
+        Ok(words)
     }
 
     pub fn read_path(&self, address: u64) -> io::Result<PathBuf> {
@@ -119,12 +151,26 @@ impl Requester<'_> {
         value.ok_or(Errno::SRCH.into())
     }
 
+    /// Its own id, then those of the processes above it, as far as the cell.
+    pub fn ancestry(&self) -> impl Iterator<Item = u32> {
+        let mut next = Some(self.call.pid);
+        let mut is_first = true;
+        let step = move || {
+            if !std::mem::take(&mut is_first) {
+                next = self.status_field(next?, b"\nPPid:\t", 10).ok();
+            }
+            next.filter(|pid| *pid != std::process::id())
+        };
+        std::iter::from_fn(step).take(MAX_ANCESTORS)
+    }
+
+    pub fn exists(&self, pid: u32) -> bool {
+        rustix::fs::statat(&self.rules.proc, pid.to_string(), AtFlags::empty()).is_ok()
+    }
+
     /// Whether it or a process above it runs a git that no command can have made.
     pub fn is_git(&self) -> bool {
-        let parent = |pid: &u32| self.status_field(*pid, b"\nPPid:\t", 10).ok();
-        let line = std::iter::successors(Some(self.call.pid), parent).take(MAX_ANCESTORS);
-        line.take_while(|pid| *pid != std::process::id())
-            .any(|pid| self.runs_git(pid))
+        self.ancestry().any(|pid| self.runs_git(pid))
     }
 
     pub fn runs_git(&self, pid: u32) -> bool {

@@ -11,11 +11,12 @@ use rustix::io::Errno;
 use super::acting::Acting;
 use super::crossings::Crossings;
 use super::drafts::Draft;
+use super::starts::Starting;
 use super::{Halt, Rules, Supervised};
 use crate::changes::{ChangeError, Journal, KeepBy, Keeper};
 use crate::model::paths::is_under_any;
 use crate::sandbox::OsError;
-use crate::sandbox::wire::{CellReply, KeepRequest, Setback};
+use crate::sandbox::wire::{CellReply, KeepRequest, Seen, Setback};
 use crate::sys::channel::Channel;
 use crate::workspace::protection::{Act, Crossing, Denial, Leave};
 use crate::workspace::secrets::StandIn;
@@ -33,6 +34,7 @@ pub struct Session {
     pub git_dirs: HashSet<PathBuf>,
     pub drafts: Vec<Draft>,
     pub crossings: Crossings,
+    pub starting: Starting,
     pub stand_ins: HashMap<PathBuf, (StandIn, File)>,
     /// The thread that last set its umask, and the value once it has been read. Until one does, all
     /// have the cell's.
@@ -63,14 +65,24 @@ impl Keeper for ServerKeeper {
 }
 
 impl Session {
-    pub fn into_setbacks(mut self) -> Vec<Setback> {
+    pub fn seen_so_far(&self) -> Seen {
+        Seen {
+            setbacks: self.setbacks.clone(),
+            started: Vec::new(),
+        }
+    }
+
+    pub fn end(mut self) -> Seen {
         for denial in std::mem::take(&mut self.drafts)
             .into_iter()
             .filter_map(|draft| draft.denial)
         {
             self.report(Setback::Denied(denial));
         }
-        self.setbacks
+        Seen {
+            setbacks: self.setbacks,
+            started: self.starting.started,
+        }
     }
 
     pub fn refuse(&mut self, requester: u32, denial: Denial) {

@@ -1,0 +1,43 @@
+//! Saves a file so that a reader sees all of the old content or all of the new.
+
+use std::fs::{self, File, Metadata};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::Path;
+
+use rustix::fs::Access;
+
+use super::FileError;
+use crate::sys::fs::real_path;
+
+pub fn create(path: &Path, content: &[u8]) -> Result<(), FileError> {
+    let path = real_path(&std::env::current_dir()?.join(path));
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let written = File::create_new(&path)?.write_all(content);
+    Ok(written.inspect_err(|_| drop(fs::remove_file(&path)))?)
+}
+
+/// `known` is how the file stood when it was read. A link to it stays a link.
+pub fn replace(path: &Path, known: &Metadata, content: &[u8]) -> Result<(), FileError> {
+    let path = fs::canonicalize(path)?;
+    // A rename would not ask whether the file is read-only.
+    rustix::fs::access(&path, Access::WRITE_OK).map_err(std::io::Error::from)?;
+    let temporary = path.with_file_name(format!(".shellfence-{}", uuid::Uuid::new_v4().simple()));
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&temporary)?;
+    let mut fill_and_move = || {
+        file.write_all(content)?;
+        // Only root can give a file away.
+        let _ = fchown(&file, Some(known.uid()), Some(known.gid()));
+        file.set_permissions(known.permissions())?;
+        let state = |each: &Metadata| (each.ino(), each.len(), each.mtime(), each.mtime_nsec());
+        if state(&path.metadata()?) != state(known) {
+            return Err(FileError::Changed);
+        }
+        Ok(fs::rename(&temporary, &path)?)
+    };
+    fill_and_move().inspect_err(|_| drop(fs::remove_file(&temporary)))
+}
