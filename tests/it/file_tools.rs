@@ -211,7 +211,7 @@ fn they_reach_no_further_than_a_command() {
 #[test]
 fn a_change_that_was_made_with_more_grants_is_the_owners_to_see() {
     let policy = format!(
-        "{POLICY}[[rules]]\ncommand = ['sed']\ndecision = 'allow'\nsandbox = {{ hide = ['!.env'] }}\n"
+        "{POLICY}[[rules]]\ncommand = ['sed']\nruns_code = true\ndecision = 'allow'\nsandbox = {{ hide = ['!.env'] }}\n"
     );
     let project = Project::new().policy(&policy);
     project.write(".env", "KEY=hunter2\n");
