@@ -2,7 +2,9 @@
 
 mod driver;
 
-use driver::{Place, Session, Wire, is_wanted, our_binary, sample_text, side_by_side};
+use driver::{
+    Place, Session, Wire, is_wanted, milliseconds, our_binary, sample_text, side_by_side,
+};
 use serde_json::json;
 
 const FILES: usize = 10_000;
@@ -84,10 +86,48 @@ fn one_change() {
     );
 }
 
+/// Against `bash -c` alone, which is timed from its spawn to its end.
+fn scripts() {
+    const PROGRAMS: usize = 200;
+    let place = Place::new();
+    let mut command = place.command(our_binary());
+    command.args(["--set", "presets=['explore','edit','git']"]);
+    command.args(["--set", "commands={shell=true,unlisted='allow'}"]);
+    let mut session = Session::start(command, Wire::Pipes, true);
+    let lines = [
+        "x=1".into(),
+        format!("for n in {{1..{PROGRAMS}}}; do /bin/true; done"),
+    ];
+    let [empty, many] = lines.map(|line| {
+        side_by_side(2, 15, 5, |at| match at {
+            0 => milliseconds(|| {
+                assert!(
+                    place
+                        .command("/bin/bash")
+                        .args(["--norc", "-c", &line])
+                        .status()
+                        .unwrap()
+                        .success()
+                )
+            }),
+            _ => session.time(&session.execute(json!({ "line": line }))),
+        })
+    });
+    let each = (many[1] - many[0] - (empty[1] - empty[0])) * 1e3 / PROGRAMS as f64;
+    println!(
+        "\nA script: {:.2} ms, against {:.2} for bash. Each program: {each:.0} µs more.",
+        empty[1], empty[0]
+    );
+}
+
 fn main() {
     println!("| | no fence, ms | sandbox and undo, ms | times |\n|---|---|---|---|");
-    let sections: [(&str, fn()); 3] =
-        [("build", build), ("files", many_files), ("one", one_change)];
+    let sections: [(&str, fn()); 4] = [
+        ("build", build),
+        ("files", many_files),
+        ("one", one_change),
+        ("scripts", scripts),
+    ];
     for (_, section) in sections.iter().filter(|(name, _)| is_wanted(name)) {
         section();
     }

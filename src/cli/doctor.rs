@@ -229,7 +229,8 @@ fn print_host(service: &Service, level: Option<Level>, out: &mut impl Write) -> 
         None => writeln!(out, "Supervisor       yes: undo, and protection by name")?,
         Some(fault) => writeln!(
             out,
-            "Supervisor       no, since {fault}: no undo, and only files that exist are protected"
+            "Supervisor       no, since {fault}: no undo, only files that exist are protected, \
+             and a script is judged only by reading it"
         )?,
     }
     writeln!(out, "Limits           {limits}")

@@ -110,7 +110,7 @@ impl Sandbox {
             };
             exchange(
                 lease,
-                &act(command.directory, CellAction::Run(run)),
+                &act(command.directory, CellAction::Run(run.into())),
                 &descriptors,
             )
             .await

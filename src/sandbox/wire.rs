@@ -89,7 +89,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CellAction {
     Nothing,
-    Run(Launch),
+    Run(Box<Launch>),
     Open(Opening),
     Glob(String),
 }

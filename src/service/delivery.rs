@@ -39,7 +39,7 @@ struct Finished {
 
 /// Whichever came first.
 enum Race<T> {
-    Finished(Finished),
+    Finished(Box<Finished>),
     Other(T),
 }
 
@@ -66,7 +66,7 @@ impl Execution {
         loop {
             tokio::select! {
                 biased;
-                finished = &mut self.run => return Race::Finished(finished),
+                finished = &mut self.run => return Race::Finished(finished.into()),
                 () = caller.cancellation().cancelled(), if !stop.is_cancelled() => stop.cancel(),
                 value = &mut other, if !stop.is_cancelled() => return Race::Other(value),
             }
@@ -75,7 +75,8 @@ impl Execution {
 
     async fn finish(&mut self, caller: &impl Caller) -> Finished {
         match self.race(caller, std::future::pending()).await {
-            Race::Finished(finished) | Race::Other(finished) => finished,
+            Race::Finished(finished) => *finished,
+            Race::Other(never) => never,
         }
     }
 }
@@ -289,7 +290,7 @@ impl Service {
             }
         };
         if let Race::Finished(finished) = execution.race(call.caller, is_due).await {
-            return self.reply(call, execution, finished, None).await;
+            return self.reply(call, execution, *finished, None).await;
         }
         let mut adoption = self.adopt(&call, &execution, None);
         match execution.race(call.caller, &mut adoption.stored).await {
@@ -305,7 +306,7 @@ impl Service {
             }
             Race::Finished(finished) => {
                 execution.state.end(finished.status.clone());
-                self.reply(call, execution, finished, Some(adoption)).await
+                self.reply(call, execution, *finished, Some(adoption)).await
             }
         }
     }
