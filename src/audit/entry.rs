@@ -60,6 +60,11 @@ impl Entry {
         self.record.argv = redact_argv(&plan.words());
         self.record.directory = Some(text::clip(&plan.directory.to_string_lossy(), 4096).into());
         self.record.redirections = redirects.take(MAX_REDIRECTIONS).map(show).collect();
+        self.record.requests = plan
+            .requests
+            .iter()
+            .map(|request| redact_text(&request.to_string()).into())
+            .collect();
         self.record.stdin_bytes = plan.stdin.as_ref().map_or(0, |stdin| stdin.len() as u64);
     }
 

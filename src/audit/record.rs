@@ -118,6 +118,9 @@ pub struct CallRecord {
     pub approval_scope: Option<ApprovalScopeRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_id: Option<String>,
+    /// The grants that the call asked the person for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<String>,
     /// The first 100 commands that a script started, itself or through a launcher, redacted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub started: Vec<Vec<String>>,

@@ -59,10 +59,7 @@ pub fn undo(
     {
         write!(out, "{}", changes.line())?;
         if let Some(id) = changes.id.filter(|_| can_be_undone) {
-            write!(
-                out,
-                " `{command} {id}` takes that back, but for folders that tools fill."
-            )?;
+            write!(out, " `{command} {id}` takes that back.")?;
         }
         writeln!(out)?;
     }

@@ -99,7 +99,7 @@ async fn try_run(
     spares: &Arc<SparePipes>,
     deadline: Option<Instant>,
 ) -> Result<Status, RunError> {
-    let masker = Masker::new(
+    let mut masker = Masker::new(
         permit
             .contexts()
             .flat_map(|context| context.secrets.clone())
@@ -108,10 +108,11 @@ async fn try_run(
     let (mut stderr, to_stderr) = Drain::new(Stream::Stderr, masker.clone(), spares.take()?);
     let (mut stdout, writers, keyboard) = if permit.plan().has_terminal {
         let typed = permit.plan().stdin.clone().unwrap_or_default();
-        let (drain, terminal, keyboard) = Drain::of_terminal(masker, typed, state.take_input())?;
+        let (drain, terminal, keyboard) =
+            Drain::of_terminal(masker.clone(), typed, state.take_input())?;
         (drain, [terminal.try_clone()?, terminal], Some(keyboard))
     } else {
-        let (drain, to_stdout) = Drain::new(Stream::Stdout, masker, spares.take()?);
+        let (drain, to_stdout) = Drain::new(Stream::Stdout, masker.clone(), spares.take()?);
         (drain, [to_stdout, to_stderr], None)
     };
     let typing = async {
@@ -186,7 +187,17 @@ async fn try_run(
         drop(spent);
         spares.refill();
     });
-    Ok(run.conclude(error))
+    let mut status = run.conclude(error);
+    // A script may have put a secret variable in a program's arguments.
+    let words = status
+        .started
+        .iter_mut()
+        .flatten()
+        .chain(&mut status.refused);
+    words
+        .chain(&mut status.incidents)
+        .for_each(|text| masker.mask_text(text));
+    Ok(status)
 }
 
 impl Run<'_> {

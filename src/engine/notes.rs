@@ -53,7 +53,7 @@ pub fn on_failure(fence: &FenceInfo, output: &str, directory: &Path, plan: &Plan
 fn or_request(fence: &FenceInfo, entries: impl IntoIterator<Item = String>) -> String {
     match fence.profile.takes_requests {
         true => format!(
-            " To ask the user, call again with \"request\":{}.",
+            " To ask the user, call shell_execute with \"request\":{}.",
             serde_json::Value::from_iter(entries)
         ),
         false => String::new(),

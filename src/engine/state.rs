@@ -25,6 +25,8 @@ pub enum InputError {
          input through the same server."
     )]
     Closed,
+    #[error("The job has ended. `wait` returns its output.")]
+    Ended,
     #[error("The job is not reading its input.")]
     NotRead,
 }
@@ -38,6 +40,8 @@ pub struct RunState {
     pub output: Mutex<[Capture; 2]>,
     /// How far each stream had come when the client last waited for it.
     pub answered: Mutex<[u64; 2]>,
+    /// The same for its last input.
+    pub fed_at: Mutex<Option<[u64; 2]>>,
     pub has_terminal: bool,
     input: Mutex<Option<mpsc::Sender<Bytes>>>,
     input_queue: Mutex<Option<mpsc::Receiver<Bytes>>>,
@@ -76,6 +80,7 @@ impl RunState {
             stop,
             output: Mutex::default(),
             answered: Mutex::default(),
+            fed_at: Mutex::default(),
             has_terminal: permit.plan().has_terminal,
             input: sender.into(),
             input_queue: input.or(queue).into(),

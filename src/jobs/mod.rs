@@ -321,10 +321,9 @@ impl JobHandle {
     /// A running job's state, which only its own server can reach.
     pub fn state(&self) -> Result<Arc<RunState>, InputError> {
         match &self.location {
-            Location::ThisServer(running) if self.job.final_status.is_none() => {
-                Ok(running.state.clone())
-            }
-            _ => Err(InputError::Closed),
+            _ if self.job.final_status.is_some() => Err(InputError::Ended),
+            Location::ThisServer(running) => Ok(running.state.clone()),
+            Location::Stored(..) => Err(InputError::Closed),
         }
     }
 

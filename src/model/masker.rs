@@ -32,6 +32,14 @@ impl Masker {
         })
     }
 
+    /// For text that is no part of a stream.
+    pub fn mask_text(&mut self, text: &mut String) {
+        if self.finder.is_some() {
+            let start = self.mask(text.as_bytes()).into_owned();
+            *text = String::from_utf8_lossy(&[start, self.mask(&[]).into()].concat()).into();
+        }
+    }
+
     /// An empty `bytes` is the end of the stream.
     pub fn mask<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         let Some(finder) = &self.finder else {

@@ -54,6 +54,16 @@ pub enum Request {
     Write(PathBuf),
 }
 
+impl std::fmt::Display for Request {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Net(grant) => write!(out, "net:{grant}"),
+            Self::Read(path) => write!(out, "read:{}", path.display()),
+            Self::Write(path) => write!(out, "write:{}", path.display()),
+        }
+    }
+}
+
 /// One pipeline. With no stages it is a `cd`, which ends the call if its folder cannot be entered.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {

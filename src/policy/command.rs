@@ -29,6 +29,8 @@ pub struct CommandVerdict {
     pub(super) word: String,
     pub(super) reason: Reason,
     pub(super) is_git_fetch: bool,
+    /// The guards apply to it.
+    pub(super) is_guarded: bool,
     /// What its rules, or else the built-in data, let it start.
     pub(super) starts: Option<StartList>,
     /// It is allowed only because its changes can be undone, by this rule.
@@ -198,6 +200,7 @@ impl Snapshot {
         });
         let verdict = CommandVerdict {
             starts: self.start_list(&program, &granting, matches.lifts_guards),
+            is_guarded: !matches.lifts_guards,
             needs_undo: matches.needs_undo,
             is_git_fetch: program.sure_names.iter().any(|name| name == "git")
                 && subcommand.is_some_and(|(_, word)| GIT_FETCHES.contains(&word.as_str())),

@@ -52,7 +52,7 @@ impl Snapshot {
             let verdict = self.judge_command(&stage.argv, directory);
             verdict.needs_undo.is_some() || verdict.starts.is_some_and(|list| list.is_required)
         };
-        self.has_shell() || plan.commands().take(MAX_STAGES).any(relies)
+        self.has_shell() || plan.has_terminal || plan.commands().take(MAX_STAGES).any(relies)
     }
 
     /// Also returns the verdict on each command, unless the plan is past a limit.
@@ -142,7 +142,7 @@ impl Snapshot {
                 permit.plan.requests.clone(),
                 programs.collect(),
             ));
-            reasons.insert("The client asks for more than the policy grants.".into());
+            reasons.insert("The client asks for more than the policy grants. Secrets in a requested folder are not hidden.".into());
         }
         // Such a grant was meant for one program, and any other script could do anything with it.
         if has_grants && (has_script || stages.iter().any(|stage| !stage.inner.is_empty())) {

@@ -86,7 +86,7 @@ fn compose(plan: &Plan, reasons: &[String], extras: &[Extras]) -> String {
     match plan.stages().find_map(|stage| stage.script.as_ref()) {
         // Each of its lines is marked, so that none can pass for a part of the question.
         Some(script) => {
-            lines.push("Script, all of which gets the extra grants:".into());
+            lines.push("Script, which runs as a whole with any extra grants:".into());
             lines.extend(
                 script
                     .trim_end_matches('\n')

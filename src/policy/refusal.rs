@@ -71,6 +71,8 @@ pub enum Refusal {
     ScriptUnread,
     #[error("{} has a rule with `starts`, which only a supervisor can enforce, and there is none.", quote(.0))]
     StartsUnenforced(String),
+    #[error("In a terminal, {} could start any program, and there is no supervisor to judge that. Leave `tty` out.", quote(.0))]
+    TerminalUnguarded(String),
     #[error(
         "This policy takes no `request`. Only the owner can grant more, or set `sandbox.requests`."
     )]
@@ -81,6 +83,8 @@ pub enum Refusal {
     RequestForHostNetwork,
     #[error("{} is the server's own, and no request opens it.", quote(.0))]
     RequestForOwnFile(PathBuf),
+    #[error("{} is among the home folder's dot-files, which hold keys and logins. Only the owner can grant it, in `sandbox.read` or `sandbox.write`.", quote(.0))]
+    RequestForDotFile(PathBuf),
     #[error(
         "{} is in the workspace, where a request opens nothing that is hidden, protected or read-only. Leave it out.",
         quote(.0)
@@ -122,10 +126,12 @@ impl Failure for Refusal {
                 "A variable cannot be set.".into()
             }
             Self::ProgramMissing { .. } => "The program is not on the commands' PATH.".into(),
-            Self::StartsUnenforced(_) => "`starts` cannot be enforced.".into(),
-            Self::RequestForOwnFile(_) | Self::RequestInWorkspace(_) => {
-                "That path cannot be requested.".into()
+            Self::StartsUnenforced(_) | Self::TerminalUnguarded(_) => {
+                "What it starts cannot be judged.".into()
             }
+            Self::RequestForOwnFile(_)
+            | Self::RequestForDotFile(_)
+            | Self::RequestInWorkspace(_) => "That path cannot be requested.".into(),
             Self::Tool { .. }
             | Self::NoShell
             | Self::ScriptUnread

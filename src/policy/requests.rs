@@ -48,8 +48,20 @@ impl Snapshot {
         if closed.any(|closed| real.starts_with(self.facts.trace(closed).real)) {
             return Err(Refusal::RequestForOwnFile(path.into()));
         }
-        match real.starts_with(&self.workspace) {
-            true => Err(Refusal::RequestInWorkspace(path.into())),
+        if real.starts_with(&self.workspace) {
+            return Err(Refusal::RequestInWorkspace(path.into()));
+        }
+        // A grant that names one lifts its mask, and that is where keys and logins are.
+        let is_dot_file = |place: &Path| {
+            let name = place.file_name().unwrap_or_default();
+            name.as_encoded_bytes().starts_with(b".")
+                && name != ".cache"
+                && place
+                    .parent()
+                    .is_some_and(|folder| self.facts.is_root_or_home(folder))
+        };
+        match path.ancestors().chain(real.ancestors()).any(is_dot_file) {
+            true => Err(Refusal::RequestForDotFile(path.into())),
             false => Ok(real),
         }
     }

@@ -153,6 +153,11 @@ impl Snapshot {
             }
             _ => {}
         }
+        // Keys can do what the guards look for in options, as `!` does in a pager.
+        let takes_keys = plan.has_terminal && own.is_some_and(|own| own.is_guarded);
+        if takes_keys && !self.is_supervised(plan) {
+            return Err(Refusal::TerminalUnguarded(stage.argv[0].clone()));
+        }
         let path = own.map_or_else(|| self.bash(), |own| own.program.clone());
         let path = path.ok_or_else(|| Refusal::ProgramMissing {
             program: stage.argv[0].clone(),
@@ -172,7 +177,7 @@ impl Snapshot {
             is_likely_to_linger: judged.has_background,
             starts: match own.and_then(|own| own.starts.clone()) {
                 Some(list) => Starts::Only(list.names),
-                None if judged.is_launcher => Starts::IfAllowed,
+                None if judged.is_launcher || takes_keys => Starts::IfAllowed,
                 None => Starts::UnlessDenied,
             },
             settled: Settled {

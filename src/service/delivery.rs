@@ -156,6 +156,14 @@ impl Service {
                 .run_until_cancelled(admission.slot())
                 .await
                 .flatten();
+            let is_file_task = permit
+                .plan()
+                .stages()
+                .any(|stage| stage.file_task.is_some());
+            let _turn = match is_file_task {
+                true => Some(service.file_turn.lock().await),
+                false => None,
+            };
             shared.wait_for_reader().await;
             let status = if slot.is_none() || shared.stop.is_cancelled() {
                 Status::failed(&CallError::Cancelled)
@@ -321,8 +329,8 @@ impl Service {
         let output = execution.state.output.locked().clone();
         job.final_status = execution.state.lingering().cloned().map(|mut status| {
             status.notes.push(format!(
-                "The command left processes running, which go on as the job {}. Its changes are \
-                 listed when that ends.",
+                "The command left processes running, which go on as the job {}. Other calls cannot see \
+                 or signal them: end them with shell_job's `stop`, which lists their changes.",
                 job.id
             ));
             status

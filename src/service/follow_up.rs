@@ -42,9 +42,8 @@ impl Service {
             let words = [&arguments.action].into_iter().chain(&arguments.id);
             call.entry.record.argv = words.map(|word| text::clip(word, 64).into()).collect();
             let (snapshot, caller) = (call.snapshot.clone(), call.caller.identity().name.clone());
-            let backlog = self.backlog(&caller);
             let _turn = self
-                .unless_stopped(call.caller, backlog.turn_to_search())
+                .unless_stopped(call.caller, self.file_turn.lock())
                 .await?;
             if arguments.action == "undo" {
                 self.audit.start(call.entry.start_record())?;

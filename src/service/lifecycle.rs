@@ -26,6 +26,7 @@ impl Service {
             quotas: Default::default(),
             spare_pipes: Arc::default(),
             recorder: Default::default(),
+            file_turn: Default::default(),
             has_told_of_supervisor: Default::default(),
             session_approvals: Default::default(),
             backlogs: Default::default(),

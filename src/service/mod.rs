@@ -48,6 +48,8 @@ pub struct Service {
     quotas: Quotas,
     recorder: Arc<Recorder>,
     spare_pipes: Arc<SparePipes>,
+    /// File tools run one at a time and in order, since clients send several edits of a file at once.
+    file_turn: tokio::sync::Mutex<()>,
     has_told_of_supervisor: AtomicBool,
     session_approvals: SessionApprovals,
     /// By the caller's name.

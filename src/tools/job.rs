@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::ArgumentError;
-use super::dialogue::{self, Until};
+use super::dialogue::{self, Answer};
 use super::fields::{self, Field, Kind, field};
 use super::paging::{self, PageRequest};
 use crate::engine::{Backlog, RunState};
@@ -23,6 +23,8 @@ const LISTED_JOBS: u32 = 20;
 /// How long `input` waits for an answer. What is fed through a pipe often gives none.
 const TERMINAL_PATIENCE: Duration = Duration::from_secs(5);
 const PIPE_PATIENCE: Duration = Duration::from_secs(1);
+/// The kernel drops the rest, unless the program reads each key.
+const MAX_TYPED_LINE_BYTES: usize = 4095;
 const END_OF_INPUT: &str = "\x04";
 const STREAM_NAMES: [&str; 2] = ["stdout", "stderr"];
 
@@ -142,11 +144,14 @@ impl JobTool<'_> {
             Action::Input => self.input(arguments).await,
             Action::Stop => {
                 let mut handle = self.find(&arguments).await?;
+                let state = handle.state().ok();
+                let terminal = state.as_ref().filter(|state| state.has_terminal);
+                let from = terminal.map(|state| *state.answered.locked());
                 handle.stop().await?;
                 // However the job ended, this call did what it was asked to.
                 Ok(Reply {
                     is_error: false,
-                    ..result_of(handle, &self.backlog).await?
+                    ..self.show(handle, state, from, false).await?
                 })
             }
         }
@@ -169,21 +174,21 @@ impl JobTool<'_> {
             .map(paging::compile)
             .transpose()?;
         let patience = self.snapshot.timeouts().of_wait(arguments.timeout()?);
-        let from = arguments.offsets()?;
+        let mut from = arguments.offsets()?;
         let mut handle = self.find(arguments).await?;
         let state = handle.state().ok();
         let mut has_missed = false;
-        match &pattern {
-            Some(pattern) => {
-                has_missed = dialogue::wait(
-                    &mut handle,
-                    from.unwrap_or_default(),
-                    Until::Match(pattern),
-                    patience,
-                )
-                .await?
-            }
-            None => handle.wait(patience).await?,
+        if pattern.is_some() {
+            // An earlier prompt would match at once.
+            from = from.or(state.as_ref().and_then(|state| *state.fed_at.locked()));
+            let answer = Answer {
+                from: from.unwrap_or_default(),
+                pattern,
+                echo: String::new(),
+            };
+            has_missed = dialogue::wait(&mut handle, answer, patience).await?;
+        } else {
+            handle.wait(patience).await?;
         }
         Ok(self.show(handle, state, from, has_missed).await?)
     }
@@ -197,64 +202,56 @@ impl JobTool<'_> {
         let asked = arguments.timeout()?;
         let mut handle = self.find(&arguments).await?;
         let state = handle.state().map_err(JobError::from)?;
-        let before = state.output.locked().each_ref().map(Capture::total);
-        let mut echo_bytes = 0;
+        let before = dialogue::totals(&state);
+        *state.fed_at.locked() = Some(before);
+        let mut echo = String::new();
         let sent = match arguments.text.take() {
             text if state.has_terminal => {
-                let text = text.as_deref().unwrap_or(END_OF_INPUT);
-                echo_bytes = text.len() + text.matches('\n').count();
+                echo = text
+                    .as_deref()
+                    .unwrap_or(END_OF_INPUT)
+                    .replace("\r\n", "\n");
                 // The Enter key sends CR.
-                state
-                    .send_input(text.replace("\r\n", "\n").replace('\n', "\r").into())
-                    .await
+                state.send_input(echo.replace('\n', "\r").into()).await
             }
             Some(text) => state.send_input(text.into()).await,
             None => state.close_input(),
         };
         sent.map_err(JobError::from)?;
+        let may_be_cut = echo.lines().any(|line| line.len() > MAX_TYPED_LINE_BYTES);
         let usual = if state.has_terminal {
             TERMINAL_PATIENCE
         } else {
             PIPE_PATIENCE
         };
-        let (until, asked) = match &pattern {
-            Some(pattern) => (Until::Match(pattern), asked),
-            None => (
-                Until::Pause {
-                    echo_bytes: echo_bytes as u64,
-                },
-                asked.or(Some(usual)),
-            ),
-        };
+        let has_pattern = pattern.is_some();
+        let patience = self
+            .snapshot
+            .timeouts()
+            .of_wait(asked.or((!has_pattern).then_some(usual)));
         let has_given_up = dialogue::wait(
             &mut handle,
-            before,
-            until,
-            self.snapshot.timeouts().of_wait(asked),
+            Answer {
+                from: before,
+                pattern,
+                echo,
+            },
+            patience,
         )
         .await?;
         let from = *state.answered.locked();
-        Ok(self
-            .show(
-                handle,
-                Some(state),
-                Some(from),
-                has_given_up && pattern.is_some(),
-            )
-            .await?)
+        let mut reply = self
+            .show(handle, Some(state), Some(from), has_given_up && has_pattern)
+            .await?;
+        reply.notes.extend(may_be_cut.then(|| format!("A terminal may cut a line at {MAX_TYPED_LINE_BYTES} bytes. Pass long text in a file.")));
+        Ok(reply)
     }
 
     /// The first thing that a job with a terminal says.
     pub async fn greeting(&self, id: &str) -> Result<Reply, JobError> {
         let mut handle = self.jobs.find(id, &self.owner, self.snapshot).await?;
         let state = handle.state().ok();
-        dialogue::wait(
-            &mut handle,
-            [0; 2],
-            Until::Pause { echo_bytes: 0 },
-            TERMINAL_PATIENCE,
-        )
-        .await?;
+        dialogue::wait(&mut handle, Answer::default(), TERMINAL_PATIENCE).await?;
         self.show(handle, state, None, false).await
     }
 
@@ -275,10 +272,9 @@ impl JobTool<'_> {
         let mut screen = None;
         if has_terminal {
             job.reply_limit.get_or_insert(paging::DEFAULT_PAGE_BYTES);
-            let drawn = output[0].clone();
-            screen = blocking(move || dialogue::screen(&drawn))
-                .await
-                .filter(|_| job.final_status.is_none());
+            if job.final_status.is_none() {
+                screen = dialogue::screen(output[0].clone()).await;
+            }
         }
         let mut reply = match (screen, from) {
             (Some(text), _) => {

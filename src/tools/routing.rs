@@ -10,8 +10,9 @@ use crate::model::plan::{MAX_ARGUMENT_BYTES, MAX_STAGES, NULL_DEVICE, Redirect, 
 use crate::model::script::{self, launchers};
 use crate::policy::Snapshot;
 
-/// These are programs too, and do the same.
+/// These are programs too, and do the same but for the words after.
 const ALSO_PROGRAMS: [&str; 7] = ["echo", "printf", "test", "[", "true", "false", "pwd"];
+const TELLING_WORDS: [&str; 5] = ["--help", "--version", "-v", "%q", "%("];
 const MAX_PLAIN_STAGES: usize = MAX_STAGES / 4;
 
 pub fn needs_bash(pipelines: &[Pipeline], snapshot: &Snapshot, directory: &Path) -> bool {
@@ -46,12 +47,15 @@ pub fn needs_bash(pipelines: &[Pipeline], snapshot: &Snapshot, directory: &Path)
 fn is_plain(stage: &Stage, is_alone: bool, snapshot: &Snapshot, directory: &Path) -> bool {
     let program = &stage.argv[0];
     let verdict = snapshot.judge_command(&stage.argv, directory);
+    let is_telling = |word: &String| TELLING_WORDS.iter().any(|telling| word.contains(telling));
+    let is_same_as_built_in =
+        ALSO_PROGRAMS.contains(&program.as_str()) && !stage.argv.iter().any(is_telling);
     let is_special = |path: &str| {
         path != NULL_DEVICE && (path.starts_with("/dev/") || path.starts_with("/proc/"))
     };
     (!verdict.is_unlisted() || (is_alone && launchers::is_shell(program)))
         && verdict.program.as_ref().is_some_and(|path| path.is_file())
-        && (!script::is_built_in(program) || ALSO_PROGRAMS.contains(&program.as_str()))
+        && (!script::is_built_in(program) || is_same_as_built_in)
         && stage
             .env
             .iter()

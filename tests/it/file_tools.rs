@@ -76,6 +76,22 @@ fn an_edit_keeps_the_endings_the_mark_and_the_mode_and_can_be_undone() {
 }
 
 #[test]
+fn edits_that_are_sent_at_once_all_land_in_order() {
+    let project = Project::new().policy(POLICY);
+    let mut client = project.start();
+    let mut ids = vec![client.begin_call("file_write", json!({ "path": "f", "content": "0" }))];
+    ids.extend(
+        (0..20).map(|n| {
+            client.begin_call("file_edit", json!({ "path": "f", "old": n, "new": n + 1 }))
+        }),
+    );
+    for id in ids {
+        assert_eq!(client.response(id)["result"]["isError"], false);
+    }
+    assert_eq!(project.read("f"), "20");
+}
+
+#[test]
 fn a_bad_edit_says_why_and_changes_nothing() {
     let project = Project::new().policy(POLICY);
     let content = "def f():\n    return 1\n\ndef g():\n    return 1\n";

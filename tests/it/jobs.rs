@@ -36,7 +36,7 @@ fn a_job_can_be_read_while_it_runs_fed_and_awaited() {
     );
     client.job("input", &job);
     assert_eq!(client.job("wait", &job).ok(), "a\nb\n");
-    client.job("input", &job).rejected(&["keep_stdin"]);
+    client.job("input", &job).rejected(&["has ended"]);
     assert_has(
         client.call("shell_job", json!({ "action": "list" })).ok(),
         &[&job, "exited 0", "cat"],

@@ -45,6 +45,7 @@ fn under_an_init_policy_a_line_does_what_it_does_in_bash() {
         "./sub/tool",
         "echo 'int main(){return 3;}' | cc -x c - && ./a.out",
         "f() { return 4; }; f",
+        "echo --version",
         "cat <<EOF\n$((6 * 7))\nEOF",
         "echo a | while read x; do echo $x > /dev/stdout; done | cat",
         "no-such-program 2>/dev/null",
@@ -204,12 +205,27 @@ fn a_failure_names_the_request_that_opens_the_way_for_one_call() {
     for entry in [
         format!("read:{}", project.state().display()),
         "write:policy.toml".into(),
+        "read:~/.ssh".into(),
         "open:x".into(),
     ] {
         client
             .execute(json!({ "line": "true", "request": [entry] }))
             .rejected(&[]);
     }
+}
+
+#[test]
+fn what_a_script_started_is_audited_without_its_secrets() {
+    let project = Project::new()
+        .policy(OPEN)
+        .env("MY_TOKEN", "hunter2")
+        .set("env.pass=['MY_TOKEN']");
+    let mut client = project.start();
+    client.line("/bin/echo $MY_TOKEN").ok();
+    assert_eq!(
+        client.records()[0]["started"],
+        json!([["echo", "[masked]"]])
+    );
 }
 
 #[test]

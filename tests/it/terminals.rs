@@ -53,6 +53,32 @@ fn each_step_in_pdb_is_one_call_that_returns_only_what_is_new() {
 }
 
 #[test]
+fn a_pattern_passes_over_the_echo() {
+    let project = Project::new().policy(POLICY);
+    let mut python = Dialogue::start(&project, "python3 -q", ">>>");
+    let reply = python.send("import time; time.sleep(0.2); print('DONE')\n", "DONE");
+    assert_has(reply.field("stdout"), &["\nDONE"]);
+}
+
+#[test]
+fn a_terminal_brings_up_no_pager_that_a_strict_policy_refuses() {
+    let project = Project::allowing("git").with_repository();
+    let mut client = project.start();
+    let id = client
+        .execute(json!({ "line": "git log", "tty": true }))
+        .job();
+    assert_has(
+        client.job("wait", &id).notes(),
+        &["was refused as it started"],
+    );
+    let unsupervised = project.without_supervisor();
+    unsupervised
+        .start()
+        .execute(json!({ "line": "git log", "tty": true }))
+        .rejected(&["`tty`"]);
+}
+
+#[test]
 fn gdb_stops_at_a_breakpoint() {
     for project in Project::for_each_user() {
         let project = project.policy(POLICY);
@@ -91,7 +117,7 @@ fn a_full_screen_program_gives_its_screen() {
     let project = Project::new().policy(POLICY);
     project.on_host("seq -f 'row %g' 200 > rows");
     let mut less = Dialogue::start(&project, "less rows", "row 39");
-    let reply = less.send("G", "END");
+    let reply = less.send("G", r"^\(END\)$");
     let screen: Vec<_> = reply.field("stdout").lines().collect();
     assert_eq!(
         (screen.len(), screen[0], screen[39]),
