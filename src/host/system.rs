@@ -23,7 +23,9 @@ pub const SYSTEM_FOLDERS: [&str; 13] = [
     "/run/current-system",
     "/sys/devices/system/cpu",
 ];
-pub const DEVICES: [&str; 5] = [
+/// No cell has a controlling terminal, so `/dev/tty` leads only to one that a call was given.
+pub const DEVICES: [&str; 6] = [
+    "/dev/tty",
     "/dev/null",
     "/dev/zero",
     "/dev/full",

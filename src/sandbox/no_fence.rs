@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 
 use super::confined::Confined;
-use super::wire::{During, Seen, Setup};
+use super::wire::{During, Launch, Seen, Setup};
 use super::{NoSupervisor, SetupError};
-use crate::model::{Level, NamesToJudge, Starts};
+use crate::model::Level;
 use crate::sys::channel::Channel;
 use crate::workspace::Layout;
 use crate::workspace::secrets::StandIn;
@@ -69,7 +69,7 @@ pub fn obstacle_to_supervisor(_landlock_abi: u32) -> Option<NoSupervisor> {
 pub enum Supervisor {}
 
 impl Supervisor {
-    pub fn judge_starts(&self, _: &Starts, _: &NamesToJudge) {
+    pub fn begin_session(&self, _: &Launch, _: Option<std::fs::File>) {
         match *self {}
     }
 

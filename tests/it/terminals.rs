@@ -53,6 +53,20 @@ fn each_step_in_pdb_is_one_call_that_returns_only_what_is_new() {
 }
 
 #[test]
+fn the_terminal_opens_by_its_usual_names_and_only_in_its_own_call() {
+    for project in Project::for_each_user()
+        .into_iter()
+        .chain([Project::new().on(Host::NoNamespaces(6))])
+    {
+        let project = project.policy(POLICY);
+        let line = "echo ready > /dev/stderr; read x < /dev/tty; echo got $x > /dev/tty";
+        let mut bash = Dialogue::start(&project, line, "ready");
+        bash.client.line("echo other > /dev/tty").failed();
+        assert_eq!(bash.send("it\n", "never").ok(), "it\ngot it\n");
+    }
+}
+
+#[test]
 fn a_pattern_passes_over_the_echo() {
     let project = Project::new().policy(POLICY);
     let mut python = Dialogue::start(&project, "python3 -q", ">>>");

@@ -223,7 +223,11 @@ impl CellProcess {
             streams,
         };
         if let Some(supervisor) = &self.supervisor {
-            supervisor.judge_starts(&run.starts, &run.names_to_judge);
+            let terminal = run
+                .takes_terminal
+                .then(|| streams[0].try_clone_to_owned())
+                .transpose()?;
+            supervisor.begin_session(run, terminal.map(File::from));
         }
         let started = spawn(&program, &self.restrictions);
         drop(descriptors);

@@ -20,6 +20,7 @@ mod stand_ins;
 mod starts;
 mod turns;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -35,8 +36,8 @@ use self::requester::Requester;
 use self::session::Session;
 pub use self::turns::prepare as prepare_turns;
 use crate::changes::Scope;
-use crate::model::{Level, NamesToJudge, Starts};
-use crate::sandbox::wire::{During, Seen, Setup, SetupError};
+use crate::model::Level;
+use crate::sandbox::wire::{During, Launch, Seen, Setup, SetupError};
 use crate::sys::channel::Channel;
 use crate::sys::linux;
 use crate::sys::linux::seccomp::{Listener, Notification};
@@ -166,10 +167,11 @@ impl Supervisor {
     }
 
     /// Call it before a command starts.
-    pub fn judge_starts(&self, starts: &Starts, names: &NamesToJudge) {
-        let starting = &mut self.shared.session.locked().starting;
-        starting.first = starts.clone();
-        starting.names = names.clone();
+    pub fn begin_session(&self, launch: &Launch, terminal: Option<File>) {
+        let mut session = self.shared.session.locked();
+        session.starting.first = launch.starts.clone();
+        session.starting.names = launch.names_to_judge.clone();
+        session.terminal = terminal;
     }
 
     pub fn seen_so_far(&self) -> Seen {

@@ -78,9 +78,23 @@ impl Supervised<'_> {
             Target::Found(folder) if flags.contains(OFlags::TMPFILE) => {
                 self.create_nameless(&folder, flags, mode)
             }
+            Target::Found(object) if let Some(terminal) = self.terminal_behind(&object) => {
+                self.requester.confirm()?;
+                descriptor(terminal.try_clone()?, flags)
+            }
             Target::Found(object) if changes_content(flags) => self.open_to_write(&object, flags),
             Target::Found(object) => self.open_to_read(&object, flags),
         }
+    }
+
+    /// The call's terminal is in no grant, and `/dev/tty` would mean the supervisor's own.
+    fn terminal_behind(&self, object: &Object) -> Option<&File> {
+        let terminal = self.session.terminal.as_ref()?;
+        let is_dev_tty = object.metadata.file_type().is_char_device()
+            && object.metadata.rdev() == rustix::fs::makedev(5, 0);
+        let is_same =
+            Stamp::identity_of(&terminal.metadata().ok()?) == Stamp::identity_of(&object.metadata);
+        (is_dev_tty || is_same).then_some(terminal)
     }
 
     /// Whether the supervisor is to make a file here, though the place is not one of its roots.

@@ -35,6 +35,8 @@ pub struct Session {
     pub drafts: Vec<Draft>,
     pub crossings: Crossings,
     pub starting: Starting,
+    /// The one that controls the command.
+    pub terminal: Option<File>,
     pub stand_ins: HashMap<PathBuf, (StandIn, File)>,
     /// The thread that last set its umask, and the value once it has been read. Until one does, all
     /// have the cell's.
