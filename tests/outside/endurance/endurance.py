@@ -133,10 +133,13 @@ def mixed_calls(server: Server, root: Path, count: int) -> None:
         (5, {"line": "seq 10", "background": True}, "running"),
     ]
     expected: dict[int, str] = {}
+    beside_a_save: set[int] = set()
 
     def check_one() -> None:
         number, result = server.receive()
-        assert result["outcome"] == expected.pop(number), result
+        # A cell that ends while a new secret is being covered counts as having seen it.
+        is_stopped = number in beside_a_save and "the user saved `.env`" in result.get("error", "")
+        assert result["outcome"] == expected.pop(number) or is_stopped, result
 
     for index, (_, arguments, outcome) in enumerate(chance.choices(kinds, [kind[0] for kind in kinds], k=count)):
         number = server.begin(arguments)
@@ -149,6 +152,7 @@ def mixed_calls(server: Server, root: Path, count: int) -> None:
             (root / "policy.toml").write_text(f"{POLICY}# {index}")
             (root / "work/.env").unlink(missing_ok=True)
             (root / "work/.env").write_text("")
+            beside_a_save.update(expected)
         while len(expected) >= 8:
             check_one()
     while expected:
