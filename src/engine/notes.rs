@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use super::symptoms::{
     FileSymptom, Symptom, host_of_url, path_candidates, symptoms_in, unresolved_host,
 };
-use crate::model::paths::normalize;
+use crate::model::paths::{is_among_dot_files, normalize};
 use crate::model::plan::Plan;
 use crate::model::text::{list, quote};
 use crate::model::{DEFAULT_PROCESSES, GitSettings, Level};
@@ -398,6 +398,9 @@ fn on_outside(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<St
             quote(path)
         ),
     };
+    if is_among_dot_files(path, crate::sys::user::is_root_or_home) {
+        return Some(note);
+    }
     let access = if symptom.is_of_write() {
         "write"
     } else {

@@ -1,6 +1,7 @@
 //! What this machine has: programs and toolchains, system folders, and the owner's settings.
 
 mod programs;
+mod pythons;
 pub mod sockets;
 pub mod system;
 

@@ -54,6 +54,15 @@ pub fn add_toolchains(installation: &mut Installation, names: &[String], writabl
     if names.is_empty() {
         return;
     }
+    if names
+        .iter()
+        .any(|name| name == "uv" || name.starts_with("python"))
+    {
+        let pythons = super::pythons::folders().into_iter();
+        installation
+            .read
+            .extend(pythons.filter(|folder| !is_under_any(folder, writable)));
+    }
     let mut folders = server_path();
     folders.extend(USUAL_FOLDERS.map(|folder| user::absolute("/".as_ref(), folder.as_ref())));
     folders.retain(|folder| !is_under_any(folder, writable));

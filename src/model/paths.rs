@@ -54,6 +54,16 @@ impl Trace {
     }
 }
 
+/// Whether it is in a dot-file or dot-folder at the top of a home folder, other than the cache.
+pub fn is_among_dot_files(path: &Path, is_home: impl Fn(&Path) -> bool) -> bool {
+    path.ancestors().any(|place| {
+        let name = place.file_name().unwrap_or_default();
+        name.as_encoded_bytes().starts_with(b".")
+            && name != ".cache"
+            && place.parent().is_some_and(&is_home)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{Refusal, Snapshot};
 use crate::config::SandboxTable;
 use crate::model::NetworkGrant;
+use crate::model::paths::is_among_dot_files;
 use crate::model::plan::Request;
 
 impl Snapshot {
@@ -52,15 +53,9 @@ impl Snapshot {
             return Err(Refusal::RequestInWorkspace(path.into()));
         }
         // A grant that names one lifts its mask, and that is where keys and logins are.
-        let is_dot_file = |place: &Path| {
-            let name = place.file_name().unwrap_or_default();
-            name.as_encoded_bytes().starts_with(b".")
-                && name != ".cache"
-                && place
-                    .parent()
-                    .is_some_and(|folder| self.facts.is_root_or_home(folder))
-        };
-        match path.ancestors().chain(real.ancestors()).any(is_dot_file) {
+        let is_closed =
+            |path| is_among_dot_files(path, |folder| self.facts.is_root_or_home(folder));
+        match is_closed(path) || is_closed(&real) {
             true => Err(Refusal::RequestForDotFile(path.into())),
             false => Ok(real),
         }

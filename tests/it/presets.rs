@@ -167,6 +167,39 @@ fn a_refusal_is_short_and_names_what_is_allowed_or_the_field_to_use() {
 }
 
 #[test]
+fn a_virtual_environment_finds_a_managers_python_and_opens_nothing_else() {
+    for project in Project::for_each_user() {
+        let conda = project.home().join("conda");
+        let project = project.policy("presets = ['python']\ncommands.allow = ['cat']");
+        project.write(
+            "../home/.conda/environments.txt",
+            format!("{}\r\n", conda.display()),
+        );
+        project
+            .write("../home/conda/.condarc", "token")
+            .mkdir(".venv/bin");
+        let places = [
+            (".pyenv/versions/3.1", true),
+            ("conda", true),
+            ("private", false),
+        ];
+        for (place, _) in places {
+            project.script(&format!("../home/{place}/bin/python"), "echo ran");
+        }
+        for (place, is_known) in places {
+            project.on_host(&format!("ln -sf ~/{place}/bin/python .venv/bin/python"));
+            let mut client = project.start();
+            assert_eq!(
+                client.run(".venv/bin/python")["stdout"] == "ran\n",
+                is_known,
+                "{place}"
+            );
+            client.line("cat ~/conda/.condarc").failed();
+        }
+    }
+}
+
+#[test]
 fn a_build_that_lacks_a_download_is_told_to_fetch() {
     let project = Project::new().set("presets=['node']");
     assert_has(
