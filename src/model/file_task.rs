@@ -10,10 +10,13 @@ pub enum FileTask {
         first_line: usize,
         most_lines: usize,
     },
-    Write,
+    Write {
+        bytes: usize,
+    },
     Edit {
         /// The input is the old text, and then the new.
         old_bytes: usize,
+        new_bytes: usize,
         all: bool,
     },
 }
@@ -24,4 +27,17 @@ impl FileTask {
     pub const IMAGE_MIDDLE: &str = ";base64,";
     pub const MAX_IMAGE_BYTES: usize = 3 << 20;
     pub const MAX_OUTPUT_BYTES: usize = Self::MAX_IMAGE_BYTES * 3 / 2;
+
+    /// Input also ends when the server dies, and a part of it must never be saved.
+    pub fn input_bytes(self) -> usize {
+        match self {
+            Self::Read { .. } => 0,
+            Self::Write { bytes } => bytes,
+            Self::Edit {
+                old_bytes,
+                new_bytes,
+                ..
+            } => old_bytes + new_bytes,
+        }
+    }
 }

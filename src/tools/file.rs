@@ -91,11 +91,17 @@ pub fn plan(
                 None,
             )
         }
-        FILE_WRITE => (FileTask::Write, Some(given.content)),
+        FILE_WRITE => (
+            FileTask::Write {
+                bytes: given.content.len(),
+            },
+            Some(given.content),
+        ),
         _ if given.old.is_empty() => return Err(ArgumentError::Missing("old")),
         _ => (
             FileTask::Edit {
                 old_bytes: given.old.len(),
+                new_bytes: given.new.len(),
                 all: given.all,
             },
             Some(given.old + &given.new),

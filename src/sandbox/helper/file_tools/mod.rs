@@ -48,8 +48,8 @@ fn open(path: &Path) -> Result<File, OpenError> {
 
 pub fn run(task: FileTask, path: &str, streams: [BorrowedFd; 3]) -> io::Result<ExitStatus> {
     let [stdin, stdout, stderr] = streams.map(|stream| stream.try_clone_to_owned().map(File::from));
-    let mut input = Vec::new();
-    stdin?.read_to_end(&mut input)?;
+    let mut input = vec![0; task.input_bytes()];
+    stdin?.read_exact(&mut input)?;
     let done = match task {
         FileTask::Read {
             first_line,
@@ -57,11 +57,9 @@ pub fn run(task: FileTask, path: &str, streams: [BorrowedFd; 3]) -> io::Result<E
         } => open(path.as_ref())
             .map_err(FileError::from)
             .and_then(|file| reading::read(file, first_line, most_lines)),
-        FileTask::Write => write(path.as_ref(), &input),
-        FileTask::Edit { old_bytes, all } => {
-            let (old, new) = input
-                .split_at_checked(old_bytes)
-                .ok_or(io::ErrorKind::UnexpectedEof)?;
+        FileTask::Write { .. } => write(path.as_ref(), &input),
+        FileTask::Edit { old_bytes, all, .. } => {
+            let (old, new) = input.split_at(old_bytes);
             edit(path.as_ref(), old, new, all)
         }
     };
@@ -103,4 +101,24 @@ fn edit(path: &Path, old: &[u8], new: &[u8], all: bool) -> Result<String, FileEr
             edited.first_line
         ),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn input_that_ends_early_is_not_saved() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("f");
+        std::fs::write(&path, "kept").unwrap();
+        let (input, mut server) = io::pipe().unwrap();
+        server.write_all(b"half").unwrap();
+        drop(server);
+        let task = FileTask::Write { bytes: 8 };
+        run(task, path.to_str().unwrap(), [input.as_fd(); 3]).unwrap_err();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "kept");
+    }
 }
