@@ -62,6 +62,7 @@ pub struct Sandbox {
     /// They outlive a reload, so that it does not cost a walk of the workspace.
     scans: Mutex<HashMap<ScanSpec, SharedScan>>,
     secrets: Arc<Secrets>,
+    calls: Mutex<Weak<oversight::CallsUnderWay>>,
     ports: PublishedPorts,
     glob_turns: Semaphore,
 }
@@ -74,6 +75,7 @@ impl Sandbox {
             pools: Mutex::default(),
             scans: Mutex::default(),
             secrets: Arc::default(),
+            calls: Mutex::default(),
             ports: PublishedPorts::default(),
             glob_turns: Semaphore::new(MAX_GLOBS_AT_ONCE),
         });

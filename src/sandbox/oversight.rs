@@ -12,12 +12,25 @@ use super::{Sandbox, keeping};
 use crate::changes::{Recording, Scope};
 use crate::model::NamesToJudge;
 use crate::policy::{Executable, Snapshot};
+use crate::sys::sync::Lock;
+use crate::workspace::secrets::Secrets;
 
 #[derive(Debug)]
 pub struct Oversight {
     pub recording: Arc<Recording>,
     pub secret_watch: SecretWatch,
     inquiries: Arc<Inquiries>,
+    _calls: Arc<CallsUnderWay>,
+}
+
+/// All calls share one, which ends with the last of them.
+#[derive(Debug)]
+pub(super) struct CallsUnderWay(Arc<Secrets>);
+
+impl Drop for CallsUnderWay {
+    fn drop(&mut self) {
+        self.0.close_removed_files();
+    }
 }
 
 /// A lease's part in its call's oversight.
@@ -32,7 +45,13 @@ impl Oversight {
     /// `snapshot` is the one that judged the call.
     pub fn new(sandbox: &Sandbox, snapshot: Arc<Snapshot>, recording: Arc<Recording>) -> Arc<Self> {
         let inquiries = Inquiries::new(sandbox.secrets.clone(), snapshot);
+        let mut shared = sandbox.calls.locked();
+        let calls = shared
+            .upgrade()
+            .unwrap_or_else(|| CallsUnderWay(sandbox.secrets.clone()).into());
+        *shared = Arc::downgrade(&calls);
         Arc::new(Self {
+            _calls: calls,
             recording,
             secret_watch: SecretWatch::new(inquiries.clone()),
             inquiries,

@@ -146,6 +146,12 @@ impl Secrets {
         Ok((file, metadata))
     }
 
+    /// Call it while no command runs, since closing one looks like a read of its successor.
+    pub fn close_removed_files(&self) {
+        let has_name = |file: &Arc<File>| file.metadata().is_ok_and(|known| known.nlink() > 0);
+        self.open_files.locked().retain(has_name);
+    }
+
     pub fn was_only_staged(&self, path: &Path) -> bool {
         self.only_staged.locked().contains(path)
     }
