@@ -1,5 +1,6 @@
 //! Answers a supervisor's questions about what lies outside its cell.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,8 @@ pub struct Inquiries {
     claimed: Mutex<IndexSet<PathBuf>>,
     /// Files that were no secret when a command asked, and that it may hold open.
     lent: Mutex<IndexSet<Stamp>>,
+    /// How each of those stood at the last look.
+    lent_states: Mutex<HashMap<PathBuf, Option<Stamp>>>,
     crossed: Mutex<IndexSet<PathBuf>>,
 }
 
@@ -44,6 +47,7 @@ impl Inquiries {
             answerers: Mutex::default(),
             claimed: Mutex::default(),
             lent: Mutex::default(),
+            lent_states: Mutex::default(),
             crossed: Mutex::default(),
         })
     }
@@ -69,7 +73,7 @@ impl Inquiries {
                 Topic::Visibility(kind) => {
                     let visibility = self.secrets.visibility(spec, &path, kind);
                     if visibility == Visibility::Open {
-                        self.lent.locked().extend(Stamp::identity(&path));
+                        self.lend(&path);
                     }
                     channel.send(&visibility, &[])
                 }
@@ -98,7 +102,7 @@ impl Inquiries {
                     channel.send(&(), &[])
                 }
                 Topic::Claim(inode) => {
-                    self.lent.locked().extend(Stamp::identity(&path));
+                    self.lend(&path);
                     match inode {
                         Some(inode) => self.secrets.claim(&path, inode),
                         None => self.secrets.settle(&path),
@@ -115,6 +119,24 @@ impl Inquiries {
 
     pub fn has_lent_any(&self) -> bool {
         !self.lent.locked().is_empty()
+    }
+
+    fn lend(&self, path: &Path) {
+        self.lent.locked().extend(Stamp::identity(path));
+        self.lent_states
+            .locked()
+            .entry(path.into())
+            .or_insert_with(|| Stamp::content(path));
+    }
+
+    /// The kernel lets a write be read before it tells of it, so events would come too late.
+    pub fn take_lent_writes(&self) -> Vec<PathBuf> {
+        let mut states = self.lent_states.locked();
+        let written = states.iter_mut().filter_map(|(path, known)| {
+            let now = Stamp::content(path);
+            (std::mem::replace(known, now) != now).then(|| path.clone())
+        });
+        written.collect()
     }
 
     pub fn has_lent(&self, path: &Path) -> bool {

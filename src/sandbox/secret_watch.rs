@@ -149,16 +149,18 @@ impl WatchedCell {
             return;
         }
         let mut coverage = self.coverage.clone().lock_owned().await;
-        if self
-            .scan
-            .try_lock()
-            .is_ok_and(|scan| coverage.is_surely_whole(&scan))
+        let written = self.inquiries.take_lent_writes();
+        if written.is_empty()
+            && self
+                .scan
+                .try_lock()
+                .is_ok_and(|scan| coverage.is_surely_whole(&scan))
         {
             return;
         }
         let this = self.clone();
         let check = tokio::spawn(async move {
-            if let Some(path) = this.find_exposed(&mut coverage, state).await {
+            if let Some(path) = this.find_exposed(&mut coverage, state, written).await {
                 this.exposed.get_or_init(|| path);
             }
         });
@@ -169,10 +171,19 @@ impl WatchedCell {
         }
     }
 
-    async fn find_exposed(&self, coverage: &mut Coverage, state: CellState) -> Option<PathBuf> {
+    async fn find_exposed(
+        &self,
+        coverage: &mut Coverage,
+        state: CellState,
+        written: Vec<PathBuf>,
+    ) -> Option<PathBuf> {
         let since = coverage.as_of;
         let mut scan = self.scan.clone().lock_owned().await;
         scan.saves.advance();
+        let now = scan.saves.now;
+        written
+            .into_iter()
+            .for_each(|path| scan.secret_files.note_write_at(path, now));
         let scan = catch_up(scan, Polling::InTurns).await;
         let uncovered = coverage.update(&scan);
         let secrets = scan.secret_files.secrets.clone();

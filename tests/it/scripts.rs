@@ -111,9 +111,10 @@ fn a_denied_command_that_can_be_seen_stops_the_whole_script() {
 #[test]
 fn a_program_is_judged_as_it_starts() {
     for project in on_each_host() {
-        project
-            .write("f", "kept")
-            .write("Makefile", "all:\n\ttouch built\n\tshred f\n");
+        project.write("f", "kept").write(
+            "build.py",
+            "import os\nos.system('touch built')\nos.execvp('shred', ['shred', 'f'])\n",
+        );
         let mut client = project.start();
         let reply = client.line("p=shr; ${p}ed f; echo $?; uname > /dev/null");
         assert_eq!(reply.ok(), "126\n");
@@ -124,7 +125,7 @@ fn a_program_is_judged_as_it_starts() {
         );
         // What a build starts meets deny rules alone.
         assert_has(
-            client.line("make").failed().notes(),
+            client.line("python3 build.py").failed().notes(),
             &["`shred` was refused"],
         );
         assert!(project.read("f") == "kept" && project.has("built") && !project.has("made"));

@@ -82,11 +82,15 @@ impl SecretFiles {
     }
 
     pub fn note_write(&mut self, watch: i32, now: Moment) {
-        if let Some(path) = self.by_watch.get(&watch)
-            && let Some(file) = self.by_path.get_mut(path)
-        {
+        if let Some(path) = self.by_watch.get(&watch).cloned() {
+            self.note_write_at(path, now);
+        }
+    }
+
+    pub fn note_write_at(&mut self, path: PathBuf, now: Moment) {
+        if let Some(file) = self.by_path.get_mut(&path) {
             file.changed = now;
-            self.to_judge.insert(path.clone());
+            self.to_judge.insert(path);
         }
     }
 
