@@ -243,6 +243,10 @@ impl Plan {
         self.steps.iter().flat_map(|step| &step.stages)
     }
 
+    pub fn is_file_task(&self) -> bool {
+        self.stages().any(|stage| stage.file_task.is_some())
+    }
+
     /// Each stage, with the folder that it runs in.
     pub fn commands(&self) -> impl Iterator<Item = (&Stage, &Path)> {
         self.steps

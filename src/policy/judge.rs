@@ -48,6 +48,10 @@ impl Snapshot {
 
     /// Whether the verdict depends on the plan's `lacks_supervisor`.
     pub fn relies_on_supervisor(&self, plan: &Plan) -> bool {
+        // File tools must also keep their order, which waiting for the answer would lose.
+        if plan.is_file_task() {
+            return false;
+        }
         let relies = |(stage, directory): (&Stage, _)| {
             let verdict = self.judge_command(&stage.argv, directory);
             verdict.needs_undo.is_some() || verdict.starts.is_some_and(|list| list.is_required)

@@ -156,11 +156,7 @@ impl Service {
                 .run_until_cancelled(admission.slot())
                 .await
                 .flatten();
-            let is_file_task = permit
-                .plan()
-                .stages()
-                .any(|stage| stage.file_task.is_some());
-            let _turn = match is_file_task {
+            let _turn = match permit.plan().is_file_task() {
                 true => Some(service.file_turn.lock().await),
                 false => None,
             };

@@ -86,7 +86,8 @@ fn edits_that_are_sent_at_once_all_land_in_order() {
         }),
     );
     for id in ids {
-        assert_eq!(client.response(id)["result"]["isError"], false);
+        let response = client.response(id);
+        assert_eq!(response["result"]["isError"], false, "{response}");
     }
     assert_eq!(project.read("f"), "20");
 }
