@@ -171,6 +171,17 @@ fn a_program_starts_only_its_known_helpers() {
 }
 
 #[test]
+fn an_option_that_the_guards_miss_starts_nothing() {
+    let project = Project::allowing("wget");
+    project.script("ask", "touch made");
+    let reply = project
+        .start()
+        .run("wget -e use_askpass=./ask http://127.0.0.1:1/");
+    assert_has(reply.failed().notes(), &["may start no other program"]);
+    assert!(!project.has("made"));
+}
+
+#[test]
 fn what_a_call_leaves_running_is_a_job() {
     for project in on_each_host() {
         let mut client = project.start();
