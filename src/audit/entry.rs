@@ -128,6 +128,13 @@ impl Entry {
                 .map(|note| redact_text(note).into())
                 .collect(),
             changes: status.changes.as_deref().cloned().map(redact_changes),
+            hosts: Vec::from_iter(
+                status
+                    .reached
+                    .iter()
+                    .cloned()
+                    .collect::<indexmap::IndexSet<_>>(),
+            ),
             started: status
                 .started
                 .iter()

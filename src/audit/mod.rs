@@ -11,12 +11,12 @@ pub use self::entry::Entry;
 pub use self::file::AuditError;
 use self::file::AuditFile;
 pub use self::record::{
-    AUDIT_VERSION, ApprovalRecord, ApprovalScopeRecord, AuditRecord, CallRecord, NetworkRecord,
-    ResultType, StartRecord,
+    AUDIT_VERSION, ApprovalRecord, ApprovalScopeRecord, AuditRecord, CallRecord, CredentialRecord,
+    NetworkRecord, ResultType, StartRecord,
 };
 use crate::model::text;
 use crate::policy::Snapshot;
-use crate::proxy::RefusedConnection;
+use crate::proxy::Event;
 use crate::sys::stderr::Stderr;
 use crate::sys::sync::Lock;
 
@@ -57,14 +57,24 @@ impl AuditLog {
         self.write_or_keep(&AuditRecord::Call(record.into()));
     }
 
-    pub fn refused_connection(&self, refusal: &RefusedConnection) {
-        self.write_or_keep(&AuditRecord::Network(NetworkRecord {
-            version: AUDIT_VERSION,
-            timestamp: now(),
-            host: refusal.host.clone(),
-            port: refusal.port,
-            reason: refusal.reason.to_string(),
-        }));
+    pub fn note(&self, event: Event) {
+        self.write_or_keep(&match event {
+            Event::Refused(refusal) => AuditRecord::Network(NetworkRecord {
+                version: AUDIT_VERSION,
+                timestamp: now(),
+                host: refusal.host.clone(),
+                port: refusal.port,
+                reason: refusal.reason.to_string(),
+                remedy: refusal.remedy(),
+            }),
+            Event::Used(used) => AuditRecord::Credential(CredentialRecord {
+                version: AUDIT_VERSION,
+                timestamp: now(),
+                credential: used.credential.clone(),
+                action: used.action.clone(),
+                target: crate::model::redact::redact_text(&used.target).into(),
+            }),
+        });
     }
 
     /// The file keeps what it could not write, and later calls are refused until it can.

@@ -18,6 +18,8 @@ pub enum AuditRecord {
     Call(Box<CallRecord>),
     #[serde(rename = "shell_network_audit")]
     Network(NetworkRecord),
+    #[serde(rename = "shell_credential_audit")]
+    Credential(CredentialRecord),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -132,6 +134,9 @@ pub struct CallRecord {
     /// What happened at the fence: limits reached, and connections or changes that were refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What the proxy connected to meanwhile for commands with the same grants, as HOST:PORT.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     /// What the call changed in the workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
@@ -145,4 +150,19 @@ pub struct NetworkRecord {
     pub host: String,
     pub port: u16,
     pub reason: String,
+    /// The entry of `sandbox.network` that would open it. Null if none would.
+    #[serde(default)]
+    pub remedy: Option<String>,
+}
+
+/// One use of a credential or a key. It never holds the value.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CredentialRecord {
+    pub version: u32,
+    pub timestamp: String,
+    pub credential: String,
+    /// An HTTP method, a git service, or what was signed.
+    pub action: String,
+    /// A URL without its query, or the digest of what was signed.
+    pub target: String,
 }

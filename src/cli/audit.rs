@@ -184,6 +184,17 @@ impl<'a> Row<'a> {
                 seconds: 0.0,
                 command: format!("[network] {}:{}", refusal.host, refusal.port),
             },
+            AuditRecord::Credential(used) => Self {
+                time: &used.timestamp,
+                tool: "",
+                result: RowResult::Success,
+                exit_code: None,
+                seconds: 0.0,
+                command: format!(
+                    "[credential {}] {} {}",
+                    used.credential, used.action, used.target
+                ),
+            },
         }
     }
 

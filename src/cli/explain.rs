@@ -68,6 +68,9 @@ struct FenceReport {
     hidden: Vec<String>,
     protected: Vec<String>,
     network: Vec<NetworkGrant>,
+    credentials: Vec<String>,
+    /// Where the commands' own home folder is kept.
+    home: Option<String>,
     listen: Vec<u16>,
     memory: Option<u64>,
     processes: Option<u64>,
@@ -203,7 +206,17 @@ impl SandboxReport {
             read: granted(Access::Read),
             hidden: layout.hidden.iter().map(show_path).collect(),
             protected: layout.protected.iter().map(show_path).collect(),
-            network: profile.network.clone(),
+            network: profile.network.grants.clone(),
+            credentials: (profile
+                .network
+                .credentials
+                .iter()
+                .map(|credential| credential.name.clone()))
+            .chain(profile.registries.iter().map(|kind| kind.name().into()))
+            .collect(),
+            home: crate::host::homes::folder_of(profile)
+                .as_ref()
+                .map(show_path),
             listen: profile.listen.clone(),
             memory: profile.resources.memory,
             processes: profile.resources.processes,
@@ -288,6 +301,11 @@ impl StageReport {
             ("hidden", show_list(&fence.hidden)),
             ("protected", show_list(&fence.protected)),
             ("network", show_list(&fence.network)),
+            (
+                "logins",
+                show_list(&fence.credentials).filter(|_| !fence.credentials.is_empty()),
+            ),
+            ("home", fence.home.clone()),
             ("listen", show_list(&fence.listen)),
             ("memory", fence.memory.map(|bytes| bytes.to_string())),
             ("processes", fence.processes.map(|count| count.to_string())),

@@ -1,14 +1,33 @@
 //! `shellfence init`: a first policy for the project in this folder.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 
 use super::{CliError, Result};
 use crate::config::{Preset, Sources};
+use crate::host::system::is_dot_file;
 use crate::model::text;
 use crate::sys::user;
+use crate::workspace::bulk::has_bulk_name;
 
-const MARKERS: [(Preset, &[&str]); 5] = [
+const MAX_DEPTH: usize = 8;
+const MAX_ENTRIES: usize = 200_000;
+const MAX_SHOWN: usize = 3;
+/// What is in these is not the project's own.
+const FOREIGN_FOLDERS: [&str; 4] = ["vendor", "third_party", "testdata", "fixtures"];
+const MARKERS: [(Preset, &[&str]); 7] = [
+    (
+        Preset::Java,
+        &[
+            "pom.xml",
+            "build.gradle",
+            "build.gradle.kts",
+            "settings.gradle",
+            "settings.gradle.kts",
+        ],
+    ),
+    (Preset::PreCommit, &[".pre-commit-config.yaml"]),
     (Preset::Rust, &["Cargo.toml"]),
     (Preset::Node, &["package.json"]),
     (
@@ -49,7 +68,7 @@ pub fn init(
         return Err(CliError::NotAProject);
     }
     let presets = if chosen.is_empty() {
-        detect(folder)
+        detect(folder, out)?
     } else {
         chosen
     };
@@ -63,35 +82,56 @@ pub fn init(
     Ok(out.write_all(client_snippets(&std::env::current_exe()?, file).as_bytes())?)
 }
 
-fn detect(folder: &Path) -> Vec<Preset> {
-    // One level down finds the parts of a repository with a front end and a back end.
-    let below = folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let is_a_part = |path: &Path| {
-        path.file_name()
-            .is_some_and(|name| !name.to_string_lossy().starts_with('.') && name != "node_modules")
+/// Says what each preset was chosen for.
+fn detect(folder: &Path, out: &mut impl Write) -> Result<Vec<Preset>> {
+    let is_searched = |entry: &ignore::DirEntry| {
+        let name = entry.file_name();
+        let is_foreign = has_bulk_name(name)
+            || is_dot_file(entry.path())
+            || FOREIGN_FOLDERS.iter().any(|foreign| name == *foreign);
+        !(is_foreign && entry.file_type().is_some_and(|kind| kind.is_dir()))
     };
-    let folders: Vec<_> = below
-        .filter(|path| is_a_part(path) && path.is_dir())
-        .chain([folder.into()])
-        .collect();
-    let is_present = |names: &[&str]| {
-        folders
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.hidden(false)
+        .parents(false)
+        .max_depth(Some(MAX_DEPTH))
+        .filter_entry(is_searched);
+    let mut found = BTreeMap::<_, BTreeSet<_>>::new();
+    for entry in walk.build().flatten().take(MAX_ENTRIES) {
+        let marker = MARKERS
             .iter()
-            .any(|folder| names.iter().any(|name| folder.join(name).is_file()))
-    };
-    let languages = MARKERS
+            .find(|(_, names)| names.iter().any(|name| entry.file_name() == *name));
+        if let (Some((preset, _)), Ok(path)) = (marker, entry.path().strip_prefix(folder)) {
+            found
+                .entry(*preset)
+                .or_default()
+                .insert((entry.depth(), path.to_owned()));
+        }
+    }
+    for (preset, files) in &found {
+        let shown = text::list(
+            files
+                .iter()
+                .take(MAX_SHOWN)
+                .map(|(_, path)| path.to_string_lossy()),
+        );
+        let more = files.len().saturating_sub(MAX_SHOWN);
+        let more = if more > 0 {
+            format!(", and {more} more")
+        } else {
+            String::new()
+        };
+        writeln!(
+            out,
+            "Found {}: {}{more}",
+            preset.name(),
+            text::visible(&shown)
+        )?;
+    }
+    Ok([Preset::Explore, Preset::Edit, Preset::Git]
         .into_iter()
-        .filter(|(_, names)| is_present(names))
-        .map(|(preset, _)| preset);
-    [Preset::Explore, Preset::Edit, Preset::Git]
-        .into_iter()
-        .chain(languages)
-        .collect()
+        .chain(found.into_keys())
+        .collect())
 }
 
 const STRICT_COMMANDS: &str = "allow = []         # more programs, by name

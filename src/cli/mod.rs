@@ -44,6 +44,11 @@ pub fn main() -> ExitCode {
     {
         return sandbox::run_helper(kind);
     }
+    if let Ok([_, first, purpose, arguments @ ..]) = words.as_deref()
+        && first == workspace::BROKER_ARGUMENT
+    {
+        return sandbox::run_broker_client(purpose, arguments);
+    }
     let stderr = Stderr::new();
     let result = words.and_then(|words| dispatch(&words, &stderr));
     stderr.flush();

@@ -34,8 +34,23 @@ impl Suggestions {
     pub fn add(&mut self, record: AuditRecord, snapshot: &Snapshot) {
         match record {
             AuditRecord::Network(refusal) => {
-                if let Ok(grant @ (NetworkGrant::Name(..) | NetworkGrant::Address(..))) =
-                    refusal.host.try_into()
+                // Older records have no remedy.
+                let of_old = (refusal.reason == "not granted").then_some(refusal.host);
+                let remedy = refusal
+                    .remedy
+                    .or(of_old)
+                    .and_then(|remedy| remedy.try_into().ok());
+                if let Some(
+                    grant @ (NetworkGrant::Name(..)
+                    | NetworkGrant::Address(..)
+                    | NetworkGrant::Localhost(_)),
+                ) = remedy
+                    && !snapshot
+                        .base_context()
+                        .profile
+                        .network
+                        .grants
+                        .contains(&grant)
                 {
                     self.hosts.insert(grant.into());
                 }
@@ -47,7 +62,7 @@ impl Suggestions {
                     tally.needs_runs_code |= rule.needs_runs_code;
                 }
             }
-            AuditRecord::Start(_) => {}
+            AuditRecord::Start(_) | AuditRecord::Credential(_) => {}
         }
     }
 

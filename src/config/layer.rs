@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::source::with_nearest_key;
 use super::{Config, ConfigError, Env, Origin, POLICY_VERSION, SandboxTable, Source, validate};
+use crate::model::CredentialSource;
 use crate::model::paths::normalize;
 use crate::sys::user::absolute;
 
@@ -75,6 +76,16 @@ impl Layer {
             tool.origin = Origin::new(&source, "tools", name);
         }
         validate::layer(&source, &config)?;
+        if source.is_preset {
+            let sandboxes = config
+                .rules
+                .iter_mut()
+                .map(|rule| &mut rule.sandbox)
+                .chain([&mut config.sandbox]);
+            let grants =
+                sandboxes.flat_map(|sandbox| sandbox.read.iter_mut().chain(&mut sandbox.write));
+            grants.for_each(super::folders::resolve_in_place);
+        }
         anchor(&mut config, base);
         Ok(Self { source, config })
     }
@@ -144,6 +155,13 @@ fn anchor(config: &mut Config, base: &Path) {
             .chain(&mut config.commands.allow_code),
         base,
     );
+    for table in config.credentials.0.values_mut() {
+        match &mut table.from {
+            CredentialSource::File(file) => *file = absolute(base, file),
+            CredentialSource::Command(argv) => anchor_programs(&mut argv[..1], base),
+            CredentialSource::Env(_) => {}
+        }
+    }
     for rule in &mut config.rules {
         anchor_programs(rule.command[0].as_mut_slice(), base);
         anchor_grants(&mut rule.sandbox, &mut rule.env, base);

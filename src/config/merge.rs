@@ -45,6 +45,7 @@ pub fn merge(layers: Vec<Layer>, workspace: &Path) -> Result<Merged, ConfigError
         ));
         whole.rules.append(&mut config.rules);
         whole.tools.0.extend(take(&mut config.tools.0));
+        whole.credentials.0.extend(take(&mut config.credentials.0));
         whole.programs.0.extend(take(&mut config.programs.0));
         whole.env.path = config.env.path.take().or(whole.env.path);
         examples.push((source, take(&mut config.examples)));
@@ -56,12 +57,14 @@ pub fn merge(layers: Vec<Layer>, workspace: &Path) -> Result<Merged, ConfigError
         .extract()
         .map_err(|error| ConfigError::new("the policy", error.to_string()))?;
     config.env.path = whole.env.path;
-    let config = Config {
+    let mut config = Config {
         rules: whole.rules,
+        credentials: whole.credentials,
         tools: whole.tools,
         programs: whole.programs,
         ..config
     };
+    super::credentials::settle(&mut config)?;
     Ok(Merged { config, examples })
 }
 
@@ -81,6 +84,7 @@ fn by_name<'a>(
         runs_code: key == "allow_code",
         needs_undo: false,
         starts: None,
+        credentials: Vec::new(),
         sandbox: Default::default(),
         env: Default::default(),
         limits: Default::default(),

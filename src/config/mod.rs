@@ -1,5 +1,7 @@
 //! Parses and merges settings: defaults < presets < policy file < environment < flags.
 
+mod credentials;
+pub mod folders;
 mod layer;
 mod merge;
 mod model;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{Origin, Preset, Size, SizeOrZero, Span, Table, Words};
-use crate::model::{Mode, NetworkGrant, Pattern};
+use crate::model::{CredentialSource, Mode, NetworkGrant, Pattern};
 
 pub const POLICY_VERSION: u32 = 1;
 
@@ -35,6 +35,8 @@ pub struct Config {
     pub env: Env,
     pub limits: Limits,
     pub sandbox: SandboxTable,
+    /// Secrets that commands can use and cannot read, by name.
+    pub credentials: Table<CredentialTable>,
     pub undo: Undo,
     pub audit: Audit,
     /// Template tools, by name.
@@ -107,6 +109,10 @@ pub struct Rule {
     pub needs_undo: bool,
     /// The names of all the programs that it may start. An empty list lets it start none.
     pub starts: Option<Vec<String>>,
+    /// Names from `[credentials]`, which then reach only the rules that name them. "registry:npm",
+    /// "registry:python", "registry:cargo", "registry:go" and "registry:maven" are the owner's own.
+    #[serde(default)]
+    pub credentials: Vec<String>,
     #[serde(default)]
     pub sandbox: SandboxTable,
     #[serde(default)]
@@ -275,6 +281,9 @@ pub struct SandboxTable {
     pub supervisor: Option<bool>,
     /// Lets a call ask the person for a host or a path. Default: false.
     pub requests: Option<bool>,
+    /// The size of the home folder that commands can write. 0 gives none. Default: 10GiB with
+    /// `commands.shell` or `env.toolchains`.
+    pub home: Option<SizeOrZero>,
     /// Readable, besides the workspace and the system.
     pub read: Vec<PathBuf>,
     /// Writable, besides the workspace. A missing folder written with a final `/` is created.
@@ -290,6 +299,26 @@ pub struct SandboxTable {
     pub network: Vec<NetworkGrant>,
     /// Ports inside that the host's loopback may reach.
     pub listen: Vec<NonZeroU16>,
+}
+
+/// A command sees a placeholder, and the proxy puts the value in its place in request headers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename = "Credential", deny_unknown_fields)]
+pub struct CredentialTable {
+    /// The only ones that get the value, over HTTPS. They are granted as in `sandbox.network`.
+    pub hosts: Vec<NetworkGrant>,
+    /// The variable that holds the placeholder.
+    pub env: String,
+    pub from: CredentialSource,
+    /// The HTTP methods that may use it. Default: all.
+    #[serde(default)]
+    pub methods: Vec<String>,
+    /// Globs for the paths that may use it. `*` stays within one part, and `**` is any number of
+    /// parts. Default: all.
+    #[serde(default)]
+    pub paths: Vec<String>,
+    #[serde(skip)]
+    pub is_named_by_rule: bool,
 }
 
 #[skip_serializing_none]

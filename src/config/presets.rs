@@ -38,6 +38,11 @@ pub enum Preset {
     Go,
     /// Build with make and a C compiler.
     Make,
+    /// Build and test with Maven or Gradle.
+    Java,
+    /// Run pre-commit's hooks.
+    #[serde(rename = "pre-commit")]
+    PreCommit,
 }
 
 impl Preset {
@@ -53,6 +58,11 @@ impl Preset {
             Self::Node => ("node", include_str!("../../policies/presets/node.toml")),
             Self::Python => ("python", include_str!("../../policies/presets/python.toml")),
             Self::Go => ("go", include_str!("../../policies/presets/go.toml")),
+            Self::Java => ("java", include_str!("../../policies/presets/java.toml")),
+            Self::PreCommit => (
+                "pre-commit",
+                include_str!("../../policies/presets/pre-commit.toml"),
+            ),
             Self::Make => ("make", include_str!("../../policies/presets/make.toml")),
         }
     }

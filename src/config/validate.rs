@@ -37,6 +37,7 @@ pub fn layer(source: &Source, config: &Config) -> Result<(), ConfigError> {
     env(&config.env).map_err(under("env"))?;
     sandbox(&config.sandbox).map_err(under("sandbox"))?;
     limits(&config.limits).map_err(under("limits"))?;
+    super::credentials::check_layer(source, config)?;
     for each in &config.rules {
         rule(each).map_err(|fault| each.origin.error(fault.key, fault.message))?;
     }
@@ -174,9 +175,10 @@ fn flags<'a>(key: &'static str, mut flags: impl Iterator<Item = &'a str>) -> Res
 fn grants(own_sandbox: &SandboxTable, own_env: &Env, own_limits: &Limits) -> Result<(), Fault> {
     let is_local = own_sandbox.mode.is_none()
         && own_sandbox.supervisor.is_none()
+        && own_sandbox.home.is_none()
         && own_sandbox.requests.is_none();
     require(is_local, "sandbox", || {
-        "`mode`, `supervisor` and `requests` belong in the top-level [sandbox] table".into()
+        "`mode`, `supervisor`, `home` and `requests` belong in the top-level [sandbox] table".into()
     })?;
     sandbox(own_sandbox).map_err(|fault| fault.within("sandbox"))?;
     env(own_env).map_err(|fault| fault.within("env"))?;
@@ -221,6 +223,7 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
     }
     let grants_something = rule.runs_code
         || rule.starts.is_some()
+        || !rule.credentials.is_empty()
         || rule.sandbox != SandboxTable::default()
         || rule.env != Env::default()
         || rule.limits != Limits::default();
@@ -228,7 +231,7 @@ fn rule(rule: &Rule) -> Result<(), Fault> {
         rule.decision != Decision::Deny || !grants_something,
         "decision",
         || {
-            "a deny rule runs nothing, so it takes no `runs_code`, `starts`, `sandbox`, `env` or `limits`"
+            "a deny rule runs nothing, so it takes no `runs_code`, `starts`, `credentials`, `sandbox`, `env` or `limits`"
                 .into()
         },
     )?;

@@ -13,6 +13,7 @@ use crate::model::paths::{is_among_dot_files, normalize};
 use crate::model::plan::Plan;
 use crate::model::text::{list, quote};
 use crate::model::{DEFAULT_PROCESSES, GitSettings, Level};
+use crate::proxy::RefusedConnection;
 use crate::sandbox::{
     ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit, Setback,
 };
@@ -22,6 +23,17 @@ use crate::workspace::protection::{Denial, Ground};
 const MAX_NOTES: usize = 3;
 const MAX_LINES: usize = 200;
 const MAX_NAMED: usize = 10;
+/// The devices that programs look for, and that a cell has only if they are granted.
+const HARDWARE: [&str; 8] = [
+    "/dev/kvm",
+    "/dev/fuse",
+    "/dev/dri",
+    "/dev/nvidia",
+    "/dev/snd",
+    "/dev/net",
+    "/dev/ttyUSB",
+    "/dev/ttyACM",
+];
 const TAKING_BACK: &str = "where \"!name\" takes back a built-in";
 const WRONG_ARCHITECTURE: &str = "A process was ended by SIGSYS. The sandbox runs only programs \
                                   for this machine's own architecture, and no 32-bit ones; build \
@@ -97,18 +109,30 @@ pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
     match incident {
         Incident::MemoryLimit => format!("A process was killed at {}.", memory_limit(fence)),
         Incident::ProcessLimit => format!("A new process was refused at {}.", process_limit(fence)),
-        Incident::ConnectionsRefused(refusals) => {
-            format!(
-                "The proxy refused {}. `sandbox.network` opens a host.{}",
-                list(refusals.iter().map(ToString::to_string)),
-                or_request(
-                    fence,
-                    refusals
-                        .iter()
-                        .map(|refused| format!("net:{}", refused.host))
-                )
+        Incident::ConnectionsRefused(refusals) => on_refusals(fence, refusals),
+        Incident::StrayedHome(names) => format!(
+            "Commands have a home folder of their own, so the user does not see {}.{}",
+            list(
+                names
+                    .iter()
+                    .take(MAX_NAMED)
+                    .map(|name| quote(Path::new("~").join(name)))
+            ),
+            if fence.profile.workspace_writable {
+                " Put what is meant for the user in the workspace."
+            } else {
+                ""
+            }
+        ),
+        Incident::TrimmedHome(paths) => format!(
+            "The commands' home folder was over `sandbox.home`, so these were removed: {}.",
+            list(
+                paths
+                    .iter()
+                    .take(MAX_NAMED)
+                    .map(|path| quote(Path::new("~").join(path)))
             )
-        }
+        ),
         Incident::Leftovers => "The command left processes running, and they were ended with it. \
                                 To keep a server running, start it in the foreground of a call \
                                 with \"background\": true."
@@ -119,6 +143,25 @@ pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
         Incident::Appeared(found) => on_appearances(fence, found),
         Incident::Setback(setback) => on_setback(fence, setback),
     }
+}
+
+fn on_refusals(fence: &FenceInfo, refusals: &[RefusedConnection]) -> String {
+    let note = format!(
+        "The proxy refused {}.",
+        list(refusals.iter().map(ToString::to_string))
+    );
+    let remedies: IndexSet<_> = refusals
+        .iter()
+        .filter_map(RefusedConnection::remedy)
+        .collect();
+    if remedies.is_empty() {
+        return note;
+    }
+    format!(
+        "{note} To open that, `sandbox.network` needs {}.{}",
+        list(remedies.iter().map(quote)),
+        or_request(fence, remedies.iter().map(|remedy| format!("net:{remedy}")))
+    )
 }
 
 fn shown(fence: &FenceInfo, path: &Path) -> String {
@@ -241,8 +284,29 @@ fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path)
                 .into()
         }),
         Symptom::CannotSign => Some(
-            "The user's git settings ask for a signature, and their keys are outside the sandbox. \
-             Leave this step to the user, or ask whether it may go unsigned (`--no-gpg-sign`)."
+            "The user's git settings ask for a signature. The server makes one only with a supervisor \
+             and `env.git_identity`, and with a key that needs no prompt in a terminal. Leave this step \
+             to the user, or ask whether it may go unsigned (`--no-gpg-sign`)."
+                .into(),
+        ),
+        Symptom::NoLogin => Some(
+            match fence.profile.remotes.is_empty() {
+                true => "The user's logins are used only for a git command that they approve, with its remote written out.",
+                false => "The remote took none of the user's logins. The server tries their credential helper, and their \
+                          ssh with no prompt, so the host must be known and the key unlocked. HTTPS logins need the \
+                          sandbox's proxy, and SSH its supervisor.",
+            }
+            .into(),
+        ),
+        Symptom::OwnSandbox => Some(
+            "A program cannot put up a sandbox of its own inside this one. Start Chromium with `--no-sandbox`; \
+             this one still confines it."
+                .into(),
+        ),
+        Symptom::NoRoot => Some("No command can become another user. Leave this step to the user.".into()),
+        Symptom::NoDaemon => Some(
+            "The host's daemons are out of reach, since most would act outside the sandbox. `sandbox.write` \
+             can name a socket."
                 .into(),
         ),
         Symptom::FilterFailed => Some(
@@ -262,8 +326,8 @@ fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path)
             on_paths(fence, &paths, symptom, directory)
         }
         Symptom::Uncached => Some(
-            "Builds run offline. Download first, with a command such as `cargo fetch` or `npm \
-             install`."
+            "Builds run offline. Download first, with a command such as `cargo fetch`, `npm \
+             install`, `mvn -U test`, `gradle test --refresh-dependencies` or `pre-commit install-hooks`."
                 .into(),
         ),
         Symptom::Offline | Symptom::SocketDenied | Symptom::ConnectionRefused => {
@@ -281,7 +345,7 @@ fn on_network(fence: &FenceInfo, symptom: Symptom) -> Option<String> {
                  {NAMESPACE_ADVICE}."
             ));
         }
-        Symptom::Offline if fence.profile.network.is_empty() => {
+        Symptom::Offline if fence.profile.network.is_closed() => {
             "The sandbox has no network. `sandbox.network` opens hosts by name."
         }
         Symptom::Offline => {
@@ -375,7 +439,11 @@ fn on_mask(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<Strin
 fn on_outside(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<String> {
     let layout = fence.layout();
     let has_namespaces = fence.level() == Level::Namespaces;
-    let is_cells_own = path.starts_with("/dev") || (has_namespaces && path.starts_with("/proc"));
+    let is_device = HARDWARE
+        .iter()
+        .any(|start| path.to_string_lossy().starts_with(start));
+    let is_cells_own =
+        (path.starts_with("/dev") && !is_device) || (has_namespaces && path.starts_with("/proc"));
     let is_reachable = layout.is_granted(path)
         || layout.holds_grant(path)
         || layout.links.iter().any(|(link, _)| path.starts_with(link))
@@ -383,7 +451,7 @@ fn on_outside(fence: &FenceInfo, path: &Path, symptom: FileSymptom) -> Option<St
     if is_reachable {
         return None;
     }
-    let keys = if symptom.is_of_write() {
+    let keys = if symptom.is_of_write() || is_device {
         "`sandbox.write`"
     } else {
         "`sandbox.read` or `sandbox.write`"

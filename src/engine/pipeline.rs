@@ -175,7 +175,13 @@ impl Run<'_> {
         let kind_of_terminal = has_terminal.then(|| ("TERM".into(), "xterm".into()));
         let inherited = inherited
             .filter(|(name, _)| !has_terminal || name != "TERM")
-            .chain(kind_of_terminal);
+            .chain(kind_of_terminal)
+            .filter(|(name, _)| {
+                stage
+                    .env
+                    .iter()
+                    .all(|(assigned, _)| name != assigned.as_str())
+            });
         let command = Command {
             takes_terminal: has_terminal
                 && streams.descriptors()[0].is_some_and(|stdin| stdin.is_terminal()),
@@ -322,6 +328,7 @@ impl Run<'_> {
             }
         }
         self.status.started.extend(result.started);
+        self.status.reached.extend(result.reached);
         let place = Place {
             fence: result.fence,
             directory: step.directory.clone(),

@@ -11,6 +11,10 @@ pub enum Symptom {
     NoRepository,
     NoIdentity,
     CannotSign,
+    NoLogin,
+    OwnSandbox,
+    NoRoot,
+    NoDaemon,
     FilterFailed,
     File(FileSymptom),
     /// A build wants a package that has not been downloaded.
@@ -30,7 +34,7 @@ pub enum FileSymptom {
 }
 
 /// In lower case. Where a line shows several symptoms, the first to be listed is tried first.
-const PHRASES: [(Symptom, &[&str]); 15] = [
+const PHRASES: [(Symptom, &[&str]); 19] = [
     (
         Symptom::NoMemory,
         &[
@@ -67,6 +71,39 @@ const PHRASES: [(Symptom, &[&str]); 15] = [
             "failed to write commit object",
         ],
     ),
+    (
+        Symptom::NoLogin,
+        &[
+            "could not read username",
+            "could not read password",
+            "permission denied (publickey",
+            "host key verification failed",
+        ],
+    ),
+    (
+        Symptom::OwnSandbox,
+        &[
+            "no usable sandbox",
+            "suid sandbox",
+            "failed to move to new namespace",
+        ],
+    ),
+    (
+        Symptom::NoRoot,
+        &[
+            "\"no new privileges\" flag",
+            "must be owned by uid 0",
+            "sudo: effective uid",
+        ],
+    ),
+    (
+        Symptom::NoDaemon,
+        &[
+            "connect to the docker daemon",
+            "connect to the docker api",
+            "failed to connect to bus",
+        ],
+    ),
     (Symptom::FilterFailed, &["clean filter", "smudge filter"]),
     (
         Symptom::File(FileSymptom::ReadOnly),
@@ -92,7 +129,16 @@ const PHRASES: [(Symptom, &[&str]); 15] = [
     ),
     (
         Symptom::Uncached,
-        &["enotcached", "without `--offline`", "goproxy=off"],
+        &[
+            "enotcached",
+            "without `--offline`",
+            "goproxy=off",
+            "err_pnpm_no_offline_meta",
+            "err_pnpm_no_offline_tarball",
+            "in offline mode",
+            "for offline mode",
+            "network was disabled",
+        ],
     ),
     (
         Symptom::Offline,

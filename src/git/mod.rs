@@ -1,20 +1,19 @@
 //! Reads git's own files, to learn what git would use. It never runs git.
 
+pub mod effective;
 mod index;
 mod objects;
 pub mod owners_config;
 mod provenance;
 mod reading;
 mod refs;
+pub mod remotes;
 pub mod settings;
 mod staged;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-
-use gix_config::file::{Metadata, includes, init};
-use gix_config::{File, Source};
 
 pub use self::index::MAX_GITLINKS;
 pub use self::provenance::{Provenance, Version};
@@ -23,7 +22,6 @@ pub use self::staged::Staged;
 use crate::sys::fs::real_path;
 use crate::sys::user;
 
-const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 /// In a git folder, this lists other repositories' folders of objects.
 pub const ALTERNATES: &str = "objects/info/alternates";
 const MAX_ALTERNATES: usize = 16;
@@ -324,43 +322,4 @@ pub fn is_inert(path: &Path) -> bool {
         }),
         _ => settings::all(path, settings::Setting::is_inert),
     }
-}
-
-/// The value that git would use in this repository, with the file that sets it.
-pub fn effective_path(repository: &Repository, key: &str) -> Option<(Vec<u8>, PathBuf)> {
-    let home = user::home();
-    let interpolate = gix_config::path::interpolate::Context {
-        home_dir: home.as_deref(),
-        ..Default::default()
-    };
-    let branch = refs::branch(repository);
-    let conditions = includes::conditional::Context {
-        git_dir: Some(&repository.git_dir),
-        branch_name: branch.as_deref().and_then(|name| name.try_into().ok()),
-    };
-    let files = [SYSTEM_CONFIG.into()]
-        .into_iter()
-        .chain(global_configs())
-        .chain([
-            repository.common_dir.join("config"),
-            repository.git_dir.join("config.worktree"),
-        ])
-        .filter(|file| file.is_file())
-        .map(|file| Metadata::from(Source::User).at(file));
-    let with = |includes| init::Options {
-        includes,
-        ..Default::default()
-    };
-    // A condition in one file may be about a remote in a later one.
-    let mut config =
-        File::from_paths_metadata(files, with(includes::Options::no_follow())).ok()??;
-    config
-        .resolve_includes(with(includes::Options::follow(interpolate, conditions)))
-        .ok()?;
-    let mut source = PathBuf::new();
-    let value = config.string_filter(key, |metadata| {
-        source = metadata.path.clone().unwrap_or_default();
-        true
-    })?;
-    Some((value.into(), source))
 }

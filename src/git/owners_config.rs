@@ -54,6 +54,8 @@ pub struct OwnersConfig {
     pub broken_filters: Vec<Vec<u8>>,
     /// Names or paths.
     pub programs: Vec<String>,
+    /// Some setting is about signing.
+    pub may_sign: bool,
 }
 
 /// What a copy leaves out, besides credentials.
@@ -217,6 +219,8 @@ impl OwnersConfig {
             (path.is_absolute() || path.starts_with("~"))
                 .then(|| user::absolute("/".as_ref(), &path))
         };
+        self.may_sign |=
+            setting.section == "gpg" || ["gpgsign", "signingkey"].contains(&&*setting.name);
         if is_among(setting, &NAMING_FILES) {
             let file = outside(&without_prefix(setting.value.clone()));
             if let Some(file) = file.filter(|file| !user::is_root_or_home(file)) {

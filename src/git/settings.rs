@@ -99,6 +99,8 @@ impl Setting {
             .iter()
             .any(|(sections, names)| lists(sections, &self.section) && lists(names, &self.name))
             && !self.value.starts_with(b"ext::")
+            // The server signs with the key that this names.
+            && !self.is("user", "signingkey")
     }
 
     /// `None` if the whole setting is a credential.
@@ -194,30 +196,36 @@ pub fn all(config: &Path, holds: impl Fn(&Setting) -> bool) -> bool {
 
 pub fn parse(content: &[u8]) -> Option<Vec<Setting>> {
     let file = File::from_bytes_no_includes(content, Metadata::api(), Default::default()).ok()?;
+    Some(
+        file.sections()
+            .flat_map(|section| of_section(&section))
+            .collect(),
+    )
+}
+
+pub(super) fn of_section(section: &gix_config::file::SectionRef) -> Vec<Setting> {
     let mut all = Vec::new();
-    for section in file.sections() {
-        let header = section.header();
-        let body = section.body();
-        for name in body.value_names().collect::<indexmap::IndexSet<_>>() {
-            let is_bare = body.value_implicit(&name).flatten().is_none();
-            let values = if is_bare {
-                vec!["true".into()]
-            } else {
-                body.values(&name)
-            };
-            let hidden_by_bare = body
-                .values(&name)
-                .into_iter()
-                .filter(|value| is_bare && !value.is_empty());
-            all.extend(hidden_by_bare.chain(values).map(|value| Setting {
-                section: header.name().to_string().to_lowercase(),
-                subsection: header.subsection_name().map(|name| name.to_vec()),
-                name: name.to_lowercase(),
-                value: value.into(),
-            }));
-        }
+    let header = section.header();
+    let body = section.body();
+    for name in body.value_names().collect::<indexmap::IndexSet<_>>() {
+        let is_bare = body.value_implicit(&name).flatten().is_none();
+        let values = if is_bare {
+            vec!["true".into()]
+        } else {
+            body.values(&name)
+        };
+        let hidden_by_bare = body
+            .values(&name)
+            .into_iter()
+            .filter(|value| is_bare && !value.is_empty());
+        all.extend(hidden_by_bare.chain(values).map(|value| Setting {
+            section: header.name().to_string().to_lowercase(),
+            subsection: header.subsection_name().map(|name| name.to_vec()),
+            name: name.to_lowercase(),
+            value: value.into(),
+        }));
     }
-    Some(all)
+    all
 }
 
 #[cfg(test)]

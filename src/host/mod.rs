@@ -1,15 +1,23 @@
 //! What this machine has: programs and toolchains, system folders, and the owner's settings.
 
+pub mod certificates;
+pub mod homes;
+mod locale;
+mod netrc;
+pub mod outside;
 mod programs;
-mod pythons;
+pub mod registries;
+mod remotes;
 pub mod sockets;
 pub mod system;
+pub mod toolchains;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::model::Registries;
 use crate::model::paths::Trace;
-use crate::policy::{Facts, Installation};
+use crate::policy::{Facts, Installation, Reach};
 use crate::sys::{fs, user};
 
 /// The real machine, as the policy sees it.
@@ -39,6 +47,28 @@ impl Facts for Host {
 
     fn state_folders(&self) -> Vec<PathBuf> {
         user::state_dirs()
+    }
+
+    fn locale(&self) -> Vec<(OsString, OsString)> {
+        locale::variables()
+    }
+
+    fn is_system_path(&self, path: &Path) -> bool {
+        system::is_system_path(path)
+    }
+
+    fn registries(&self, kind: Registries, workspace: &Path, writable: &[PathBuf]) -> Reach {
+        registries::reach(kind, workspace, writable)
+    }
+
+    fn remotes(
+        &self,
+        words: &[String],
+        directory: &Path,
+        workspace: &Path,
+        writable: &[PathBuf],
+    ) -> Reach {
+        remotes::reach(words, directory, workspace, writable)
     }
 
     fn server_path(&self) -> Vec<PathBuf> {

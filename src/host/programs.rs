@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::Host;
 use super::system::is_system_path;
+use super::{Host, toolchains};
 use crate::config::DEFAULT_PATH;
 use crate::model::paths::is_under_any;
 use crate::policy::{Facts, Installation};
@@ -14,7 +14,16 @@ use crate::sys::{fs, user};
 const MAX_INTERPRETERS: usize = 4;
 
 /// A folder that holds one of these is an installation and nothing else, so all of it may be read.
-const INSTALLATION_MARKS: [&str; 5] = ["shims", "go.env", "pyvenv.cfg", "conda-meta", "Cellar"];
+const INSTALLATION_MARKS: [&str; 8] = [
+    "shims",
+    "go.env",
+    "pyvenv.cfg",
+    "conda-meta",
+    "Cellar",
+    "lib/modules",
+    "bin/m2.conf",
+    "lib/plugins",
+];
 /// Of any other folder with a `bin`, only these. Credentials live beside them, as in `~/.cargo`.
 const INSTALLATION_PARTS: [&str; 6] = ["bin", "lib", "lib64", "libexec", "include", "share"];
 /// How version managers are told which version to run.
@@ -26,13 +35,10 @@ const VERSION_VARIABLES: [&str; 5] = [
     "HOME",
 ];
 /// Where installers put programs that a desktop client's PATH does not reach.
-const USUAL_FOLDERS: [&str; 7] = [
+const USUAL_FOLDERS: [&str; 4] = [
     "~/.cargo/bin",
     "~/.local/bin",
-    "~/.pyenv/shims",
-    "~/.asdf/shims",
-    "~/.volta/bin",
-    "~/go/bin",
+    "$GOPATH/bin",
     "/usr/local/go/bin",
 ];
 
@@ -45,8 +51,9 @@ pub fn server_path() -> Vec<PathBuf> {
 
 pub fn locate_tool(program: &str) -> Option<(PathBuf, Installation)> {
     let mut installation = Installation::default();
-    let path = locate(&mut installation, program)?;
-    add_program(&mut installation, &path);
+    let folders = server_path();
+    let path = locate(&mut installation, program, &folders)?;
+    add_program(&mut installation, &path, &folders);
     Some((path, installation))
 }
 
@@ -54,49 +61,93 @@ pub fn add_toolchains(installation: &mut Installation, names: &[String], writabl
     if names.is_empty() {
         return;
     }
-    if names
-        .iter()
-        .any(|name| name == "uv" || name.starts_with("python"))
-    {
-        let pythons = super::pythons::folders().into_iter();
-        installation
-            .read
-            .extend(pythons.filter(|folder| !is_under_any(folder, writable)));
-    }
-    let mut folders = server_path();
-    folders.extend(USUAL_FOLDERS.map(|folder| user::absolute("/".as_ref(), folder.as_ref())));
+    let known = toolchains::named(names);
+    let mut folders = search_order(&known, names);
     folders.retain(|folder| !is_under_any(folder, writable));
     for program in names
         .iter()
         .filter_map(|name| Host.find_program(name, &folders))
     {
         add_to_path(installation, &program);
-        add_program(installation, &program);
+        add_program(installation, &program, &folders);
+    }
+    // Two of these may hold the same program, and the owner's order says which runs.
+    installation
+        .path
+        .sort_by_key(|added| folders.iter().position(|folder| folder == added));
+
+    let patterns = known.iter().flat_map(|toolchain| &toolchain.read);
+    let mut readable: Vec<_> = patterns
+        .flat_map(|pattern| toolchains::existing(pattern))
+        .collect();
+    if names
+        .iter()
+        .any(|name| name == "uv" || name.starts_with("python"))
+    {
+        readable.extend(toolchains::conda_pythons());
+    }
+    for folder in readable
+        .into_iter()
+        .filter(|folder| !is_under_any(folder, writable))
+    {
+        let is_new = folder.is_symlink() || !is_under_any(&folder, &installation.read);
+        if is_new && !user::is_root_or_home(&folder) {
+            installation.read.push(folder);
+        }
     }
 }
 
-/// A name is looked for on the server's PATH, and its folder then joins the commands' PATH.
-fn locate(installation: &mut Installation, program: &str) -> Option<PathBuf> {
+/// The PATH of the owner's terminal, as far as it can be told. A desktop client starts the server
+/// without what version managers add to it.
+fn search_order(known: &[&toolchains::Toolchain], names: &[String]) -> Vec<PathBuf> {
+    let mut folders = server_path();
+    let patterns = known.iter().flat_map(|toolchain| &toolchain.path);
+    let mut of_managers: Vec<_> = patterns
+        .flat_map(|pattern| toolchains::existing(pattern))
+        .collect();
+    let has_run_nvm = std::env::var_os("NVM_BIN").is_some();
+    if !has_run_nvm && names.iter().any(|name| name == "node") {
+        of_managers.extend(toolchains::nvm_default());
+    }
+    of_managers.retain(|folder| !folders.contains(folder));
+    let before_system = folders
+        .iter()
+        .position(|folder| is_default(folder))
+        .unwrap_or(folders.len());
+    folders.splice(before_system..before_system, of_managers);
+    folders.extend(
+        USUAL_FOLDERS
+            .into_iter()
+            .filter_map(crate::config::folders::resolve),
+    );
+    folders
+}
+
+fn is_default(folder: &Path) -> bool {
+    DEFAULT_PATH
+        .iter()
+        .any(|default| folder == Path::new(default))
+}
+
+/// A name is looked for in `folders`, and its own then joins the commands' PATH.
+fn locate(installation: &mut Installation, program: &str, folders: &[PathBuf]) -> Option<PathBuf> {
     if program.contains('/') {
         return Some(PathBuf::from(program)).filter(|path| path.exists());
     }
-    let path = Host.find_program(program, &server_path())?;
+    let path = Host.find_program(program, folders)?;
     add_to_path(installation, &path);
     Some(path)
 }
 
 fn add_to_path(installation: &mut Installation, program: &Path) {
     let folder = program.parent().unwrap_or(program).to_path_buf();
-    let is_default = DEFAULT_PATH
-        .iter()
-        .any(|default| folder == Path::new(default));
-    if !is_default && !installation.path.contains(&folder) {
+    if !is_default(&folder) && !installation.path.contains(&folder) {
         installation.path.push(folder);
     }
 }
 
 /// Follows the program's links and its `#!` line.
-fn add_program(installation: &mut Installation, program: &Path) {
+fn add_program(installation: &mut Installation, program: &Path, folders: &[PathBuf]) {
     let mut program = program.to_path_buf();
     for _ in 0..=MAX_INTERPRETERS {
         if !fs::is_executable(&program) {
@@ -113,7 +164,7 @@ fn add_program(installation: &mut Installation, program: &Path) {
         for place in outside_system {
             add_prefix_of(installation, place);
         }
-        match interpreter(&trace.real).and_then(|name| locate(installation, &name)) {
+        match interpreter(&trace.real).and_then(|name| locate(installation, &name, folders)) {
             Some(next) => program = next,
             None => return,
         }
@@ -152,6 +203,19 @@ fn add_prefix_of(installation: &mut Installation, program: &Path) {
             .extend(parts.map(|part| prefix.join(part)));
     }
     add_version_manager(installation, folder, &home);
+    // Its shims are scripts that call it by name.
+    if prefix.join("plugins").is_dir() && has("installs") {
+        let manager = locate(
+            installation,
+            "asdf",
+            &[
+                server_path(),
+                vec![prefix.join("bin"), home.join(".local/bin")],
+            ]
+            .concat(),
+        );
+        installation.read.extend(manager);
+    }
 }
 
 /// What rustup, or a manager with shims, reads to choose a version.

@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use crate::sys::sync::Lock;
 use crate::sys::{self, fs, user};
 
-pub const SYSTEM_FOLDERS: [&str; 13] = [
+pub const SYSTEM_FOLDERS: [&str; 18] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -21,7 +21,13 @@ pub const SYSTEM_FOLDERS: [&str; 13] = [
     "/nix/store",
     "/gnu/store",
     "/run/current-system",
+    "/run/opengl-driver",
+    "/nix/var/nix/profiles",
     "/sys/devices/system/cpu",
+    // Files in /etc lead to these.
+    "/var/lib/ca-certificates",
+    "/var/cache/ca-certs",
+    "/var/cache/fontconfig",
 ];
 /// No cell has a controlling terminal, so `/dev/tty` leads only to one that a call was given.
 pub const DEVICES: [&str; 6] = [

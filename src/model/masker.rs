@@ -12,6 +12,7 @@ pub struct Masker {
     finder: Option<AhoCorasick>,
     /// The end of the last read, if a secret may begin there.
     held: Vec<u8>,
+    keeps_length: bool,
 }
 
 impl Masker {
@@ -29,7 +30,16 @@ impl Masker {
             secrets,
             finder,
             held: Vec::new(),
+            keeps_length: false,
         })
+    }
+
+    /// Puts a star for each byte, for a stream whose length has been announced.
+    pub fn keeping_length(self) -> Self {
+        Self {
+            keeps_length: true,
+            ..self
+        }
     }
 
     /// For text that is no part of a stream.
@@ -45,8 +55,10 @@ impl Masker {
         let Some(finder) = &self.finder else {
             return bytes.into();
         };
-        let mut text = std::mem::take(&mut self.held);
-        text.extend_from_slice(bytes);
+        let text: Cow<[u8]> = match self.held.is_empty() {
+            true => bytes.into(),
+            false => [&self.held, bytes].concat().into(),
+        };
         let longest = if bytes.is_empty() {
             0
         } else {
@@ -63,7 +75,7 @@ impl Masker {
                 .unwrap_or(text.len())
         };
 
-        let mut masked = Vec::with_capacity(text.len());
+        let mut masked = Vec::new();
         let mut done = 0;
         let mut undecided = undecided_from(0);
         for found in finder.find_iter(&text) {
@@ -71,14 +83,20 @@ impl Masker {
                 break;
             }
             masked.extend_from_slice(&text[done..found.start()]);
-            masked.extend_from_slice(MASK);
+            match self.keeps_length {
+                true => masked.resize(masked.len() + found.len(), b'*'),
+                false => masked.extend_from_slice(MASK),
+            }
             done = found.end();
             if done > undecided {
                 undecided = undecided_from(done);
             }
         }
-        masked.extend_from_slice(&text[done..undecided]);
         self.held = text[undecided..].into();
+        if let (Cow::Borrowed(text), 0) = (&text, done) {
+            return text[..undecided].into();
+        }
+        masked.extend_from_slice(&text[done..undecided]);
         masked.into()
     }
 }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod changes;
+mod credential;
 mod file_task;
 mod masker;
 mod network;
@@ -10,6 +11,7 @@ mod pattern;
 pub mod plan;
 mod profile;
 pub mod redact;
+mod remote;
 pub mod script;
 mod starts;
 mod status;
@@ -17,13 +19,17 @@ pub mod text;
 
 pub use capture::Capture;
 pub use changes::{Changes, Retention};
+pub use credential::{
+    Credential, CredentialSource, CredentialValue, Registries, Secret, placeholder,
+};
 pub use file_task::FileTask;
 pub use masker::Masker;
-pub use network::NetworkGrant;
+pub use network::{Egress, NetworkGrant};
 pub use pattern::{
     PathPatternError, Pattern, PatternError, check_path_pattern, is_glob, is_outside,
 };
-pub use profile::{DEFAULT_PROCESSES, GitSettings, Level, Mode, Profile, Resources};
+pub use profile::{DEFAULT_PROCESSES, GitSettings, Home, Level, Mode, Profile, Resources};
+pub use remote::{Remote, SshAddress, Transport};
 pub use starts::{NamesToJudge, NotStarted, StartVerdict, Starts};
 pub use status::{Failure, Outcome, Status};
 

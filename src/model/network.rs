@@ -1,10 +1,57 @@
-//! One entry of `sandbox.network`.
+//! A command's ways out to the network.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::{Credential, Secret};
+
+/// All that a proxy does for its commands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Egress {
+    pub grants: Vec<NetworkGrant>,
+    /// These are open only for the paths of a credential.
+    pub remote_hosts: Vec<NetworkGrant>,
+    pub credentials: Vec<Credential>,
+    /// The proxy that a tool's own settings name. The server's variables beat it.
+    pub upstream: Option<Secret>,
+    /// Files of CA certificates that a tool's own settings name.
+    pub certificates: Vec<PathBuf>,
+}
+
+impl Egress {
+    /// The port lies above the kernel's ephemeral ones.
+    pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 61080);
+
+    pub fn hosts(&self) -> impl Iterator<Item = &NetworkGrant> {
+        self.grants.iter().chain(&self.remote_hosts)
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.grants.extend(other.grants);
+        self.grants.sort();
+        self.grants.dedup();
+        self.remote_hosts.extend(other.remote_hosts);
+        self.credentials.extend(other.credentials);
+        self.upstream = self.upstream.take().or(other.upstream);
+        self.certificates.extend(other.certificates);
+    }
+
+    /// Where the HTTP proxy listens inside the sandbox, if these grants need one.
+    pub fn proxy_address(&self) -> Option<SocketAddr> {
+        let is_needed = self
+            .hosts()
+            .any(|grant| !matches!(grant, NetworkGrant::Localhost(_)));
+        (is_needed && !self.grants.contains(&NetworkGrant::Host)).then_some(Self::PROXY_ADDRESS)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.hosts().next().is_none()
+    }
+}
 
 /// "example.com", "*.example.org", "localhost:5432", an address, "*" or "host". A name may end in
 /// ":PORT".
@@ -38,6 +85,19 @@ pub enum NetworkGrantError {
          \"localhost:PORT\", \"*\" or \"host\""
     )]
     BadHost(String),
+}
+
+impl NetworkGrant {
+    /// The one host and port of a URL. `None` for an address that no URL may open by itself.
+    pub fn of_url(url: &url::Url) -> Option<Self> {
+        let port = url.port_or_known_default();
+        match format!("{}:{}", url.host_str()?, port?).try_into().ok()? {
+            Self::Address(IpAddr::V4(address), _) if address.is_link_local() => None,
+            Self::Address(IpAddr::V6(address), _) if address.is_unicast_link_local() => None,
+            Self::Below(..) => None,
+            grant => Some(grant),
+        }
+    }
 }
 
 fn is_host_name(name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::NetworkGrant;
+use super::{Egress, NetworkGrant, Registries, Remote};
 
 /// The limit on processes where the policy sets none and the sandbox's can be counted alone.
 pub const DEFAULT_PROCESSES: u64 = 2048;
@@ -37,7 +37,7 @@ pub enum Mode {
     Off,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Profile {
     pub mode: Mode,
     pub wants_supervisor: bool,
@@ -59,12 +59,18 @@ pub struct Profile {
     pub hidden_paths: Vec<PathBuf>,
     pub protected_paths: Vec<PathBuf>,
     /// What any command of this policy may write. A link in there may have been planted.
-    #[serde(skip)]
     pub writable_by_any: Vec<PathBuf>,
+    pub home: Option<Home>,
+    /// The programs whose settings it gets from the owner.
+    pub toolchains: Vec<String>,
     pub git_settings: GitSettings,
     /// A call may ask the person for more, so notes say how.
     pub takes_requests: bool,
-    pub network: Vec<NetworkGrant>,
+    pub network: Egress,
+    /// It downloads from these, with the owner's logins.
+    pub registries: Vec<Registries>,
+    /// A person has approved these.
+    pub remotes: Vec<Remote>,
     pub listen: Vec<u16>,
     pub resources: Resources,
 }
@@ -76,6 +82,16 @@ impl Profile {
         let names = (&self.hide, &self.protect, &self.reveal);
         super::text::sha256(serde_json::json!([self.workspace_writable, paths, names]).to_string())
     }
+}
+
+/// A folder that lasts, and that commands see in place of the owner's home.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Home {
+    /// Commands share a home only if these are the same, so that none can leave settings or code
+    /// for one that has more rights.
+    pub grants: Vec<String>,
+    /// With 0 there is no such folder, and caches go to `/tmp`.
+    pub max_bytes: u64,
 }
 
 /// How much of the owner's git settings a command gets. It never gets their credentials.
@@ -124,7 +140,7 @@ impl Profile {
     }
 
     pub fn has_host_network(&self) -> bool {
-        self.network.contains(&NetworkGrant::Host)
+        self.network.grants.contains(&NetworkGrant::Host)
     }
 
     /// The folders that a command with this profile may write, as the owner named them.

@@ -49,6 +49,9 @@ pub struct Status {
     pub started: Vec<Vec<String>>,
     #[serde(skip)]
     pub refused: Vec<String>,
+    /// Also for the audit log: the hosts that it reached.
+    #[serde(skip)]
+    pub reached: Vec<String>,
     pub duration_ms: u64,
     /// The server ended before the command did.
     pub lost: bool,
@@ -69,6 +72,7 @@ impl Status {
             notes: Vec::new(),
             started: Vec::new(),
             refused: Vec::new(),
+            reached: Vec::new(),
             duration_ms: 0,
             lost: false,
             changes: None,

@@ -28,6 +28,7 @@ pub struct CommandVerdict {
     /// The program as the client wrote it.
     pub(super) word: String,
     pub(super) reason: Reason,
+    pub(super) is_git: bool,
     pub(super) is_git_fetch: bool,
     /// The guards apply to it.
     pub(super) is_guarded: bool,
@@ -198,11 +199,13 @@ impl Snapshot {
         let subcommand = words.iter().enumerate().find(|(index, word)| {
             !word.starts_with('-') && (*index == 0 || words[index - 1] != "-C")
         });
+        let is_git = program.sure_names.iter().any(|name| name == "git");
         let verdict = CommandVerdict {
+            is_git,
             starts: self.start_list(&program, &granting, matches.lifts_guards),
             is_guarded: !matches.lifts_guards,
             needs_undo: matches.needs_undo,
-            is_git_fetch: program.sure_names.iter().any(|name| name == "git")
+            is_git_fetch: is_git
                 && subcommand.is_some_and(|(_, word)| GIT_FETCHES.contains(&word.as_str())),
             decision: matches.decision,
             program: program.path,
@@ -300,7 +303,7 @@ impl Snapshot {
     fn identify(&self, word: &str, words: &[String], directory: &Path) -> ProgramNames {
         let given_path = word.contains('/').then(|| normalize(&directory.join(word)));
         let name = given_path.as_deref().map_or_else(|| word.into(), file_name);
-        let on_path = self.search_path(&name, words);
+        let on_path = self.search_path(&name, words, directory);
         let path = given_path.clone().or_else(|| on_path.clone());
         let real = path.as_ref().and_then(|path| self.facts.canonical(path));
         let is_the_one_on_path = given_path.is_none()
@@ -338,7 +341,7 @@ impl Snapshot {
     }
 
     /// A rule may add to PATH, so the rules for the bare name come before the search.
-    fn search_path(&self, name: &str, words: &[String]) -> Option<PathBuf> {
+    fn search_path(&self, name: &str, words: &[String], directory: &Path) -> Option<PathBuf> {
         let bare = ProgramNames {
             sure_names: vec![name.into()],
             ..ProgramNames::default()
@@ -348,7 +351,10 @@ impl Snapshot {
             accepted: matches.granting,
             unaccepted: latest.granting,
         });
-        self.facts.find_program(name, &context.path)
+        let nearer = self
+            .facts
+            .find_program(name, &self.nearer_folders(&context, directory));
+        nearer.or_else(|| self.facts.find_program(name, &context.path))
     }
 
     /// What stands against a command that the rules let through.

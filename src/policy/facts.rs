@@ -4,6 +4,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::model::paths::Trace;
+use crate::model::{Egress, Registries, Remote};
+
+/// What the owner's own settings add to a download or a push, as they stand when it is judged.
+#[derive(Debug, Default)]
+pub struct Reach {
+    pub network: Egress,
+    pub remotes: Vec<Remote>,
+    pub read: Vec<PathBuf>,
+    pub variables: Vec<(String, String)>,
+}
 
 /// What installed programs need in order to run.
 #[derive(Debug, Default)]
@@ -44,6 +54,32 @@ pub trait Facts: std::fmt::Debug + Send + Sync {
     /// Where the server keeps its own files.
     fn state_folders(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The variables that give programs the owner's language and time zone.
+    fn locale(&self) -> Vec<(OsString, OsString)> {
+        Vec::new()
+    }
+
+    /// Whether every command may read it.
+    fn is_system_path(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Settings in a `writable` folder are not taken for the owner's.
+    fn registries(&self, _kind: Registries, _workspace: &Path, _writable: &[PathBuf]) -> Reach {
+        Reach::default()
+    }
+
+    /// For the `words` after `git`.
+    fn remotes(
+        &self,
+        _words: &[String],
+        _directory: &Path,
+        _workspace: &Path,
+        _writable: &[PathBuf],
+    ) -> Reach {
+        Reach::default()
     }
 
     /// `path` without links, if it exists.

@@ -89,7 +89,7 @@ impl Snapshot {
                 .map(|command| self.deciding_rule(&command.verdict))
                 .unwrap_or_default(),
         };
-        if let Some(JudgedCommand { argv, verdict }) =
+        if let Some(JudgedCommand { argv, verdict, .. }) =
             deciding.filter(|_| strictest == Some(Decision::Deny))
         {
             return Err(Refusal::Command {
@@ -105,7 +105,7 @@ impl Snapshot {
         }
 
         let mut remaining = stages.iter();
-        let mut executables = Vec::new();
+        let mut executables: Vec<Vec<_>> = Vec::new();
         for step in &plan.steps {
             let of_step = step.stages.iter().zip(&mut remaining);
             let of_step = of_step.map(|(stage, judged)| {
@@ -117,7 +117,14 @@ impl Snapshot {
         stages
             .iter()
             .for_each(|stage| granting.add(&stage.granting()));
-        let has_grants = requested.is_some() || self.has_grants(&granting);
+        let profiles = executables
+            .iter()
+            .flatten()
+            .map(|executable: &Executable| &executable.context.profile);
+        let remotes: Vec<_> = profiles
+            .flat_map(|profile| profile.remotes.clone())
+            .collect();
+        let has_grants = requested.is_some() || self.has_grants(&granting) || !remotes.is_empty();
         let mut limits = self.limits_of(&plan, &granting);
         limits
             .linger
@@ -137,6 +144,7 @@ impl Snapshot {
         let mut scopes: Vec<_> = asking()
             .map(|command| self.approval_scope(&command.verdict))
             .collect();
+        scopes.extend(remotes.into_iter().map(ApprovalScope::Remote));
         let mut reasons: IndexSet<_> = asking()
             .map(|command| self.explain(&command.verdict))
             .collect();
@@ -212,6 +220,7 @@ impl Snapshot {
         }
         check_shape(&plan)?;
         let executable = self.tool_executable(template)?;
+        executable.context.check_credentials()?;
         let permit = Permit {
             plan,
             base: executable.context.clone(),

@@ -26,6 +26,8 @@ pub struct Executable {
     pub context: Arc<Context>,
     /// It is git, and runs only if a person approves its download.
     pub is_approved_fetch: bool,
+    /// It is no script, and no launcher.
+    pub is_one_command: bool,
     /// It starts something with `&`, which will probably become a job.
     pub is_likely_to_linger: bool,
     pub starts: Starts,
@@ -39,6 +41,7 @@ impl Executable {
             path,
             context,
             is_approved_fetch: false,
+            is_one_command: true,
             is_likely_to_linger: false,
             starts: Starts::UnlessDenied,
             settled: Arc::default(),

@@ -6,7 +6,7 @@ use super::command::RuleIds;
 use super::settings::Extras;
 use super::{Permit, Refusal};
 use crate::model::plan::{Plan, Request};
-use crate::model::text;
+use crate::model::{Registries, Remote, text};
 
 /// Nobody can check more than this in a dialog, and a shortened command would hide its end.
 const MAX_TEXT_BYTES: usize = 16 << 10;
@@ -33,6 +33,7 @@ pub enum ApprovalScope {
     Requests(Vec<Request>, Vec<String>),
     /// A script with extra grants, by its digest.
     Script(String),
+    Remote(Remote),
     Tool(String),
 }
 
@@ -43,7 +44,7 @@ impl Question {
         reasons: Vec<String>,
         extras: &[Extras],
     ) -> Result<Self, Refusal> {
-        let text = compose(&permit.plan, &reasons, extras);
+        let text = compose(&permit, &reasons, extras);
         if text.len() > MAX_TEXT_BYTES {
             return Err(Refusal::TooLongToAsk);
         }
@@ -81,7 +82,37 @@ impl Question {
     }
 }
 
-fn compose(plan: &Plan, reasons: &[String], extras: &[Extras]) -> String {
+/// The remotes that it talks to, and the registries that it is logged in to.
+fn destinations(permit: &Permit) -> IndexSet<String> {
+    let mut lines = IndexSet::new();
+    for profile in permit.contexts().map(|context| &context.profile) {
+        for Remote {
+            url, is_for_push, ..
+        } in &profile.remotes
+        {
+            let verb = if *is_for_push {
+                "Pushes to"
+            } else {
+                "Fetches from"
+            };
+            lines.insert(format!("{verb}: {url}"));
+        }
+        let logins = profile
+            .network
+            .credentials
+            .iter()
+            .filter(|each| Registries::named(&each.name).is_some());
+        lines.extend(
+            logins
+                .flat_map(|login| &login.hosts)
+                .map(|host| format!("Downloads with your login from: {host}")),
+        );
+    }
+    lines
+}
+
+fn compose(permit: &Permit, reasons: &[String], extras: &[Extras]) -> String {
+    let plan = &permit.plan;
     let mut lines = vec!["Run this command?".into(), String::new()];
     match plan.stages().find_map(|stage| stage.script.as_ref()) {
         // Each of its lines is marked, so that none can pass for a part of the question.
@@ -97,6 +128,7 @@ fn compose(plan: &Plan, reasons: &[String], extras: &[Extras]) -> String {
         None => lines.push(format!("Command: {}", show_plan(plan))),
     }
     lines.push(format!("Folder: {}", plan.directory.display()));
+    lines.extend(destinations(permit));
     lines.extend(reasons.iter().map(|reason| format!("Why: {reason}")));
     let grants: IndexSet<_> = extras.iter().flat_map(Extras::grants).collect();
     let grants = if grants.is_empty() {

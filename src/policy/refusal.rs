@@ -90,6 +90,16 @@ pub enum Refusal {
         quote(.0)
     )]
     RequestInWorkspace(PathBuf),
+    #[error(
+        "This project's .venv uses a Python that is outside the sandbox, so uv would delete it. Add the \
+         folder of that Python, which `home` in .venv/pyvenv.cfg names, to `sandbox.read` without its `bin`."
+    )]
+    PythonOutOfSight,
+    #[error(
+        "The credential `{0}` works only through the sandbox's proxy, and this command has none. Remove \
+         \"host\" from its `sandbox.network`, or turn the sandbox on."
+    )]
+    CredentialWithoutProxy(String),
 }
 
 impl Refusal {
@@ -133,6 +143,8 @@ impl Failure for Refusal {
             | Self::RequestForDotFile(_)
             | Self::RequestInWorkspace(_) => "That path cannot be requested.".into(),
             Self::Tool { .. }
+            | Self::PythonOutOfSight
+            | Self::CredentialWithoutProxy(_)
             | Self::NoShell
             | Self::ScriptUnread
             | Self::NoRequests

@@ -8,10 +8,14 @@ use std::path::PathBuf;
 
 use std::sync::LazyLock;
 
-use crate::config::{Config, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool, Words};
+use crate::config::{
+    Config, CredentialTable, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool, Words,
+};
 use crate::model::paths::is_under_any;
 use crate::model::redact::is_secret_name;
-use crate::model::{DEFAULT_PROCESSES, Mode, NetworkGrant, Resources};
+use crate::model::{DEFAULT_PROCESSES, Mode, NetworkGrant, Registries, Resources};
+
+const DEFAULT_HOME_BYTES: u64 = 10 << 30;
 
 /// What one rule or tool adds to the top-level tables.
 #[derive(Clone, Copy)]
@@ -19,11 +23,13 @@ pub struct Extras<'a> {
     pub sandbox: &'a SandboxTable,
     pub env: &'a Env,
     pub limits: &'a Limits,
+    credentials: &'a [String],
     is_preset: bool,
+    runs_code: bool,
     may_run_git: bool,
 }
 
-fn is_git(program: &str) -> bool {
+pub fn is_git(program: &str) -> bool {
     program.rsplit('/').next() == Some("git")
 }
 
@@ -33,7 +39,9 @@ impl<'a> From<&'a Rule> for Extras<'a> {
             sandbox: &rule.sandbox,
             env: &rule.env,
             limits: &rule.limits,
+            credentials: &rule.credentials,
             is_preset: rule.origin.is_preset(),
+            runs_code: rule.runs_code,
             may_run_git: rule.runs_code
                 || rule.command[0].as_slice().iter().any(|name| is_git(name)),
         }
@@ -46,6 +54,8 @@ impl<'a> From<&'a Tool> for Extras<'a> {
             sandbox: &tool.sandbox,
             env: &tool.env,
             limits: &tool.limits,
+            credentials: &[],
+            runs_code: false,
             is_preset: false,
             may_run_git: tool
                 .exec
@@ -95,6 +105,8 @@ impl Extras<'_> {
                 .iter()
                 .map(|key| format!("the dotenv value of {key}")),
         );
+        let credentials = self.credentials.iter().filter(|_| !self.is_preset);
+        grants.extend(credentials.map(|name| format!("credential {name}")));
         // A preset's variables only steer its tools.
         let variables = env
             .pass
@@ -120,6 +132,7 @@ impl Extras<'_> {
     pub fn affect_settings(&self) -> bool {
         *self.sandbox != SandboxTable::default()
             || *self.env != Env::default()
+            || !self.credentials.is_empty()
             || self.may_run_git
             || self.limits.memory.is_some()
             || self.limits.processes.is_some()
@@ -134,6 +147,8 @@ impl<'a> Extras<'a> {
             sandbox,
             env: &NO_ENV,
             limits: &NO_LIMITS,
+            credentials: &[],
+            runs_code: false,
             is_preset: false,
             may_run_git: false,
         }
@@ -166,7 +181,13 @@ pub struct Settings {
     /// A tool's denied paths.
     pub denied: Vec<PathBuf>,
     pub network: BTreeSet<NetworkGrant>,
+    pub credentials: BTreeMap<String, CredentialTable>,
+    pub registries: BTreeSet<Registries>,
     pub listen: BTreeSet<u16>,
+    /// `None` if commands get no home folder.
+    pub home_bytes: Option<u64>,
+    /// The grants that keep it out of the home folder that other commands share.
+    pub own_grants: BTreeSet<String>,
     pub pass: BTreeSet<String>,
     pub set: BTreeMap<String, String>,
     pub path: Vec<PathBuf>,
@@ -182,7 +203,26 @@ impl Settings {
     pub fn new(config: &Config, extras: &[Extras]) -> Self {
         let memory = smallest(extras, |limits| limits.memory).or(config.limits.memory);
         let processes = smallest(extras, |limits| limits.processes).or(config.limits.processes);
+        let named = || extras.iter().flat_map(|extra| extra.credentials);
+        let credentials = config.credentials.0.iter();
+        let credentials = credentials
+            .filter(|(name, table)| !table.is_named_by_rule || named().any(|named| named == *name));
+        // What runs the workspace's code gains nothing from a home that no other command can write.
+        let apart = extras
+            .iter()
+            .filter(|extra| !extra.is_preset && !extra.runs_code);
+        let needs_home = config.commands.shell == Some(true) || !config.env.toolchains.is_empty();
         let mut settings = Self {
+            credentials: credentials
+                .map(|(name, table)| (name.clone(), table.clone()))
+                .collect(),
+            registries: named().filter_map(|name| Registries::named(name)).collect(),
+            home_bytes: config
+                .sandbox
+                .home
+                .map(|size| size.0)
+                .or(needs_home.then_some(DEFAULT_HOME_BYTES)),
+            own_grants: apart.flat_map(Extras::grants).collect(),
             mode: config.sandbox.mode.unwrap_or_default(),
             supervisor: config.sandbox.supervisor != Some(false),
             read_only: is_read_only(config, extras),
@@ -226,6 +266,7 @@ impl Settings {
             mode: _,
             supervisor: _,
             requests: _,
+            home: _,
             read_only: _,
             hide: _,
             protect: _,
@@ -267,7 +308,12 @@ impl Settings {
             reveal,
             denied,
             network,
+            credentials,
+            registries,
             listen,
+            // A smaller one would remove files before anyone has agreed.
+            home_bytes: _,
+            own_grants: _,
             pass,
             set,
             // Without one of its folders, a name could stand for another program.
@@ -295,6 +341,9 @@ impl Settings {
         if !network.contains(&NetworkGrant::Host) {
             self.network.retain(|grant| network.contains(grant));
         }
+        self.credentials
+            .retain(|name, table| credentials.get(name) == Some(table));
+        self.registries.retain(|kind| registries.contains(kind));
         self.listen.retain(|port| listen.contains(port));
 
         self.pass.retain(|name| pass.contains(name));
@@ -318,7 +367,7 @@ impl Settings {
     }
 
     pub fn reaches_network(&self) -> bool {
-        self.mode == Mode::Off || !self.network.is_empty()
+        self.mode == Mode::Off || !self.network.is_empty() || !self.credentials.is_empty()
     }
 }
 

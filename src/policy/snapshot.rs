@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -10,16 +10,13 @@ use super::command::RuleIds;
 use super::rules::{RuleId, Rules};
 use super::settings::{Extras, Settings};
 use super::template::Template;
-use super::{Context, Facts, Installation, Offer, Timeouts};
+use super::{Context, Facts, Offer, Timeouts};
 use crate::config::{
     Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule, SandboxTable,
     Source, Sources, Tool,
 };
 use crate::model::paths::is_under_any;
-use crate::model::{Mode, NamesToJudge, Retention, text};
-
-/// Past this many combinations of rules, contexts are built afresh.
-const MAX_CACHED_CONTEXTS: usize = 1024;
+use crate::model::{CredentialSource, Mode, NamesToJudge, Retention, text};
 
 /// What a snapshot is compiled from.
 pub struct Inputs<'a> {
@@ -41,7 +38,7 @@ pub(super) enum Tools {
 }
 
 /// A preset's rule that restricts only to steer, which a script could go around.
-fn is_plain_preset(rule: &Rule) -> bool {
+pub(super) fn is_plain_preset(rule: &Rule) -> bool {
     rule.origin.is_preset() && rule.decision == Decision::Allow
 }
 
@@ -59,7 +56,7 @@ pub struct Snapshot {
     pub(super) accepted: Version,
     pub(super) unaccepted: Option<Version>,
     examples: Vec<(Arc<Source>, Examples)>,
-    contexts: Mutex<HashMap<(RuleIds, Tools), Arc<Context>>>,
+    pub(super) contexts: Mutex<HashMap<(RuleIds, Tools), Arc<Context>>>,
     pub(super) names_to_judge: OnceLock<NamesToJudge>,
     pub templates: IndexMap<String, Arc<Template>>,
     /// Free of links.
@@ -92,7 +89,7 @@ impl Version {
         ids.map(|id| Extras::from(&self.rules.all()[*id])).collect()
     }
 
-    fn settings(&self, ids: &[RuleId], tools: Tools) -> Settings {
+    pub fn settings(&self, ids: &[RuleId], tools: Tools) -> Settings {
         let mut rules: Vec<_> = ids.iter().map(|id| &self.rules.all()[*id]).collect();
         // Where two rules set one variable, the narrower rule wins, whichever was written first.
         rules.sort_by_cached_key(|rule| {
@@ -137,6 +134,14 @@ impl Version {
 
     fn task_stores(&self) -> impl Iterator<Item = &PathBuf> {
         self.tools().filter_map(task_store)
+    }
+
+    fn credential_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let tables = self.config.credentials.0.values();
+        tables.filter_map(|table| match &table.from {
+            CredentialSource::File(file) => Some(file),
+            CredentialSource::Env(_) | CredentialSource::Command(_) => None,
+        })
     }
 
     /// Files that the server writes, and that commands may not see.
@@ -214,6 +219,7 @@ impl Snapshot {
         let mut snapshot = Self {
             hidden_paths: accepted
                 .private_paths()
+                .chain(accepted.credential_files())
                 .chain(&sources.secret_files)
                 .cloned()
                 .collect(),
@@ -445,99 +451,5 @@ impl Snapshot {
             ports.retain(|port| theirs.contains(port));
         }
         ports
-    }
-
-    /// For a command that no rule adds anything to.
-    pub fn base_context(&self) -> Arc<Context> {
-        self.context_for(&RuleIds::default())
-    }
-
-    /// The context that the first call is most likely to need.
-    pub fn likely_context(&self) -> Arc<Context> {
-        let first_rule = self
-            .rules()
-            .iter()
-            .position(|rule| rule.decision == Decision::Allow);
-        if let (None, Some((_, template))) = (first_rule, self.templates.first())
-            && let Ok(executable) = self.tool_executable(template)
-        {
-            return executable.context;
-        }
-        self.context_for(&RuleIds {
-            accepted: Vec::from_iter(first_rule),
-            unaccepted: Vec::new(),
-        })
-    }
-
-    pub(super) fn filter_rules(&self, ids: &RuleIds, keep: impl Fn(&Rule) -> bool) -> RuleIds {
-        let filter = |version: &Version, ids: &[RuleId]| -> Vec<RuleId> {
-            ids.iter()
-                .copied()
-                .filter(|id| keep(&version.rules.all()[*id]))
-                .collect()
-        };
-        let unaccepted = self
-            .unaccepted
-            .as_ref()
-            .map(|version| filter(version, &ids.unaccepted));
-        RuleIds {
-            accepted: filter(&self.accepted, &ids.accepted),
-            unaccepted: unaccepted.unwrap_or_default(),
-        }
-    }
-
-    pub(super) fn rules_with_settings(&self, ids: &RuleIds) -> RuleIds {
-        self.filter_rules(ids, |rule| Extras::from(rule).affect_settings())
-    }
-
-    pub(super) fn has_grants(&self, ids: &RuleIds) -> bool {
-        let extras = self.accepted.extras(ids.accepted.iter());
-        extras.iter().any(|extras| !extras.grants().is_empty())
-    }
-
-    /// A command with grants of its own keeps to its own folders, where no command can plant a
-    /// program under its name.
-    pub(super) fn tools_for(&self, granting: &RuleIds) -> Tools {
-        match self.has_shell() && !self.has_grants(granting) {
-            true => Tools::OfAllRules,
-            false => Tools::OfItsRules,
-        }
-    }
-
-    pub(super) fn context_for(&self, granting: &RuleIds) -> Arc<Context> {
-        self.context_with(granting, self.tools_for(granting), None)
-    }
-
-    pub(super) fn context_with(
-        &self,
-        granting: &RuleIds,
-        tools: Tools,
-        requested: Option<&SandboxTable>,
-    ) -> Arc<Context> {
-        let ids = self.filter_rules(granting, |rule| {
-            Extras::from(rule).affect_settings()
-                && !(tools == Tools::OfAllRules && is_plain_preset(rule))
-        });
-        let build = |(ids, _): &(RuleIds, Tools)| {
-            let mut settings = self.accepted.settings(&ids.accepted, tools);
-            if let Some(latest) = &self.unaccepted {
-                settings.narrow_to(latest.settings(&ids.unaccepted, tools));
-            }
-            if let Some(requested) = requested {
-                settings.add(requested, &Default::default());
-            }
-            Arc::new(self.build_context(settings, Installation::default()))
-        };
-        if requested.is_some() {
-            return build(&(ids, tools));
-        }
-        let mut contexts = self.contexts.lock().unwrap_or_else(PoisonError::into_inner);
-        if contexts.len() > MAX_CACHED_CONTEXTS {
-            contexts.clear();
-        }
-        contexts
-            .entry((ids, tools))
-            .or_insert_with_key(build)
-            .clone()
     }
 }

@@ -18,12 +18,16 @@ const BARRED_PREFIXES: [&str; 3] = ["LD_", "DYLD_", "XDG_"];
 pub struct JudgedCommand {
     pub argv: Vec<String>,
     pub verdict: CommandVerdict,
+    pub(super) directory: PathBuf,
 }
 
 pub(super) struct JudgedStage {
     /// `None` for a script, since `commands.shell` has allowed bash.
     pub own: Option<JudgedCommand>,
     pub inner: Vec<JudgedCommand>,
+    pub directory: PathBuf,
+    /// Each `cd` in a script: the folder that it may start from, and its target as written.
+    pub moves: Vec<(PathBuf, String)>,
     /// What it starts gets a full verdict.
     is_launcher: bool,
     has_background: bool,
@@ -50,6 +54,7 @@ impl Snapshot {
             let verdict = self.judge_command(argv, directory);
             JudgedCommand {
                 argv: argv.into(),
+                directory: directory.into(),
                 verdict: if plan.lacks_supervisor {
                     verdict.without_undo()
                 } else {
@@ -74,12 +79,23 @@ impl Snapshot {
             self.counts(seen, &judged.verdict, is_supervised)
                 .then_some(judged)
         });
+        let moves = reading
+            .commands
+            .iter()
+            .filter_map(|seen| match &seen.argv[..] {
+                [name, .., target] if name == "cd" => {
+                    Some((seen.directory.clone(), target.clone()))
+                }
+                _ => None,
+            });
         JudgedStage {
+            moves: moves.collect(),
             own: stage
                 .script
                 .is_none()
                 .then(|| judge(&stage.argv, directory)),
             inner: inner.collect(),
+            directory: directory.into(),
             is_launcher,
             has_background: reading.has_background,
             is_partly_read: reading.is_partial,
@@ -129,6 +145,11 @@ impl Snapshot {
             Some(own) => self.context_with(&granting, self.tools_for(&own.granting), requested),
             None => self.context_with(&granting, Tools::OfAllRules, requested),
         };
+        context.check_credentials()?;
+        judged
+            .commands()
+            .try_for_each(|command| self.check_environment(&context, command))?;
+        let context = self.with_reach(self.with_nearest(context, judged), judged);
         for (name, _) in &stage.env {
             if is_barred(name) {
                 return Err(Refusal::VariableBarred(name.clone()));
@@ -174,6 +195,7 @@ impl Snapshot {
             context,
             is_approved_fetch: own
                 .is_some_and(|own| own.decision == Decision::Ask && own.is_git_fetch),
+            is_one_command: judged.inner.is_empty(),
             is_likely_to_linger: judged.has_background,
             starts: match own.and_then(|own| own.starts.clone()) {
                 Some(list) => Starts::Only(list.names),

@@ -5,7 +5,21 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
+use super::RefusalReason;
+use super::route::Destination;
 use crate::model::NetworkGrant;
+
+/// This machine, its own link, and the metadata services of clouds that are on neither.
+const LOCAL: [&str; 7] = [
+    "0.0.0.0/8",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "100.100.100.200/32",
+    "::/127",
+    "fe80::/10",
+    "fd00:ec2::/32",
+];
+const PRIVATE_ENDINGS: [&str; 6] = ["localhost", "local", "internal", "lan", "corp", "arpa"];
 
 /// From IANA's registries of special-purpose addresses, with multicast and the reserved block.
 const NOT_PUBLIC: [&str; 18] = [
@@ -46,8 +60,28 @@ fn covers(granted: Option<u16>, port: u16) -> bool {
     granted.is_none_or(|granted| granted == port)
 }
 
-/// Whether `host` may be looked up at all. A lookup alone can carry data out.
-pub fn allows_name(grants: &[NetworkGrant], host: &str, port: u16) -> bool {
+/// Whether the host may be looked up at all. A lookup alone can carry data out.
+pub fn allows(grants: &[NetworkGrant], to: &Destination) -> bool {
+    match to.address() {
+        Some(address) => {
+            grants.contains(&NetworkGrant::AnyPublic) || names_address(grants, address)
+        }
+        None => allows_name(grants, &to.host, to.port),
+    }
+}
+
+fn names_exactly(grants: &[NetworkGrant], to: &Destination) -> bool {
+    let names = |grant| matches!(grant, &NetworkGrant::Name(ref name, port) if *name == to.host && covers(port, to.port));
+    grants.iter().any(names)
+}
+
+/// For a name that only an upstream proxy can resolve: whether it needs more than a wildcard.
+pub fn looks_private(grants: &[NetworkGrant], to: &Destination) -> bool {
+    let ending = to.host.rsplit_once('.').map(|(_, ending)| ending);
+    ending.is_none_or(|ending| PRIVATE_ENDINGS.contains(&ending)) && !names_exactly(grants, to)
+}
+
+fn allows_name(grants: &[NetworkGrant], host: &str, port: u16) -> bool {
     grants.iter().any(|grant| match grant {
         NetworkGrant::AnyPublic => true,
         NetworkGrant::Localhost(granted) => host == "localhost" && *granted == port,
@@ -71,11 +105,25 @@ pub fn names_address(grants: &[NetworkGrant], address: SocketAddr) -> bool {
 }
 
 /// Whether an allowed name may lead to `address`.
-pub fn allows_address(grants: &[NetworkGrant], address: SocketAddr) -> bool {
+pub fn check_address(
+    grants: &[NetworkGrant],
+    to: &Destination,
+    address: SocketAddr,
+) -> Result<(), RefusalReason> {
+    let ip = address.ip().to_canonical();
+    let mut local = LOCAL.iter().flat_map(|range| range.parse::<IpNet>());
     // Only the machine's own addresses can be bound, and its services trust connections from
     // itself.
-    let is_this_machine = || std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
-    names_address(grants, address) || (is_public(address.ip()) && !is_this_machine())
+    let is_this_machine = || std::net::UdpSocket::bind((ip, 0)).is_ok();
+    if names_address(grants, address) {
+        Ok(())
+    } else if local.any(|range| range.contains(&ip)) {
+        Err(RefusalReason::LocalAddress(ip))
+    } else if names_exactly(grants, to) || (is_public(ip) && !is_this_machine()) {
+        Ok(())
+    } else {
+        Err(RefusalReason::PrivateAddress)
+    }
 }
 
 #[cfg(test)]
@@ -98,6 +146,39 @@ mod tests {
             "64:ff9b::b00:1",
         ] {
             assert!(is_public(address.parse().unwrap()), "{address}");
+        }
+    }
+
+    #[test]
+    fn an_exact_name_may_be_private_and_never_local() {
+        let grants = ["*", "*.corp.example", "mirror.corp.example"]
+            .map(|grant| grant.to_owned().try_into().unwrap());
+        let check = |host: &str, address: &str| {
+            let to = Destination {
+                host: host.into(),
+                port: 443,
+            };
+            check_address(&grants, &to, SocketAddr::new(address.parse().unwrap(), 443))
+        };
+        assert_eq!(check("mirror.corp.example", "10.1.2.3"), Ok(()));
+        assert_eq!(
+            check("wiki.corp.example", "10.1.2.3"),
+            Err(RefusalReason::PrivateAddress)
+        );
+        for address in [
+            "127.0.0.2",
+            "0.0.0.0",
+            "169.254.1.1",
+            "::1",
+            "::",
+            "fe80::1",
+            "::ffff:127.0.0.1",
+        ] {
+            let verdict = check("mirror.corp.example", address);
+            assert!(
+                matches!(verdict, Err(RefusalReason::LocalAddress(_))),
+                "{address}"
+            );
         }
     }
 

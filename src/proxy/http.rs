@@ -1,28 +1,40 @@
 //! An HTTP proxy that connects only to what is granted.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::client::conn::http1::SendRequest;
+use hyper::header::{CONNECTION, HOST, HeaderMap, PROXY_AUTHORIZATION};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::either::Either;
 
-use super::{RefusalReason, RefusedConnection, Shared, access, relay};
-use crate::model::NetworkGrant;
+use super::relay::{relay, relay_any};
+use super::route::{Destination, Duplex, Route, Stream};
+use super::{RefusalReason, RefusedConnection, Shared, access, intercept};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// These are about one connection, as are those that `Connection` names.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "upgrade",
+];
 
-type Body = Either<Incoming, Full<Bytes>>;
+pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
 #[derive(Debug, thiserror::Error)]
-enum ProxyError {
+pub enum ProxyError {
     #[error("send CONNECT, or a request with a full http:// URL")]
     BadRequest,
     #[error("refused {0}; see `sandbox.network`")]
@@ -38,15 +50,42 @@ impl From<ProxyError> for Response<Body> {
             ProxyError::Refused(_) => StatusCode::FORBIDDEN,
             ProxyError::Upstream(_) => StatusCode::BAD_GATEWAY,
         };
-        plain(status, format!("shellfence: {error}\n"))
+        let mut response = Response::new(whole_body(format!("shellfence: {error}\n").into()));
+        *response.status_mut() = status;
+        response
     }
 }
 
-pub async fn serve(shared: Arc<Shared>, client: TcpStream, slot: OwnedSemaphorePermit) {
-    let slot = Arc::new(slot);
-    let service = hyper::service::service_fn(|request| async {
-        let response = handle(&shared, request, slot.clone()).await;
-        Ok::<_, Infallible>(response.unwrap_or_else(Response::from))
+pub fn whole_body(bytes: Bytes) -> Body {
+    Full::new(bytes)
+        .map_err(|never| match never {})
+        .boxed_unsync()
+}
+
+pub fn bad_gateway(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ProxyError {
+    ProxyError::Upstream(error.into())
+}
+
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named = headers
+        .get_all(CONNECTION)
+        .iter()
+        .flat_map(|value| value.to_str());
+    let named = named.flat_map(|list| list.split(','));
+    let named: Vec<_> = named.map(|name| name.trim().to_owned()).collect();
+    for name in named.iter().map(String::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+/// Answers one client's requests until it hangs up.
+pub async fn answer_all<F>(client: impl Duplex + 'static, handle: impl Fn(Request<Incoming>) -> F)
+where
+    F: Future<Output = Result<Response<Body>, ProxyError>>,
+{
+    let service = hyper::service::service_fn(|request| {
+        let response = handle(request);
+        async { Ok::<_, Infallible>(response.await.unwrap_or_else(Response::from)) }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).preserve_header_case(true);
@@ -56,99 +95,123 @@ pub async fn serve(shared: Arc<Shared>, client: TcpStream, slot: OwnedSemaphoreP
         .await;
 }
 
-fn plain(status: StatusCode, text: String) -> Response<Body> {
-    let mut response = Response::new(Either::Right(text.into()));
-    *response.status_mut() = status;
-    response
+pub async fn handshake<B>(stream: impl Duplex + 'static) -> Result<SendRequest<B>, ProxyError>
+where
+    B: hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+{
+    let (sender, connection) = hyper::client::conn::http1::Builder::new()
+        .preserve_header_case(true)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(bad_gateway)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
 }
 
-fn bad_gateway(error: impl std::error::Error + Send + Sync + 'static) -> ProxyError {
-    ProxyError::Upstream(error.into())
+/// Sends the one request of a connection.
+pub async fn send<B>(stream: Stream, request: Request<B>) -> Result<Response<Incoming>, ProxyError>
+where
+    B: hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+{
+    let sent = handshake(stream).await?.send_request(request);
+    sent.await.map_err(bad_gateway)
 }
 
-async fn handle(
-    shared: &Shared,
-    mut request: Request<Incoming>,
+pub async fn serve(shared: Arc<Shared>, client: TcpStream, slot: OwnedSemaphorePermit) {
+    let slot = Arc::new(slot);
+    let handle = |request: Request<Incoming>| {
+        let (shared, slot) = (shared.clone(), slot.clone());
+        async move {
+            match *request.method() {
+                Method::CONNECT => open_tunnel(shared, request, slot).await,
+                _ => forward(&shared, request).await,
+            }
+        }
+    };
+    answer_all(client, handle).await;
+}
+
+async fn open_tunnel(
+    shared: Arc<Shared>,
+    request: Request<Incoming>,
     slot: Arc<OwnedSemaphorePermit>,
 ) -> Result<Response<Body>, ProxyError> {
-    let is_tunnel = request.method() == Method::CONNECT;
-    let uri = request.uri().clone();
-    let authority = uri
-        .authority()
-        .filter(|_| is_tunnel || uri.scheme_str() == Some("http"));
-    let authority = authority.ok_or(ProxyError::BadRequest)?;
-    let port = authority
-        .port_u16()
-        .unwrap_or(if is_tunnel { 443 } else { 80 });
-    let host = authority
-        .host()
-        .trim_matches(['[', ']'])
-        .trim_end_matches('.')
-        .to_ascii_lowercase();
-    let upstream = connect(shared, &host, port).await?;
-    if is_tunnel {
-        tokio::spawn(async move {
-            if let Ok(client) = hyper::upgrade::on(request).await {
-                relay(TokioIo::new(client), upstream).await;
-            }
-            drop(slot);
-        });
-        return Ok(plain(StatusCode::OK, String::new()));
-    }
-    // The header must name the host that was judged, or a shared front end would route to any
-    // other.
-    let judged = authority.as_str().rsplit('@').next().unwrap_or_default();
-    request
-        .headers_mut()
-        .insert(HOST, HeaderValue::from_str(judged).map_err(bad_gateway)?);
-    request.headers_mut().remove(PROXY_AUTHORIZATION);
-    request.headers_mut().remove("proxy-connection");
-    *request.uri_mut() = uri
-        .path_and_query()
-        .map_or("/", |path| path.as_str())
-        .parse()
-        .map_err(bad_gateway)?;
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
-        .preserve_header_case(true)
-        .handshake(TokioIo::new(upstream))
-        .await
-        .map_err(bad_gateway)?;
-    tokio::spawn(connection);
-    Ok(sender
-        .send_request(request)
-        .await
-        .map_err(bad_gateway)?
-        .map(Either::Left))
+    let to = Destination::of(request.uri(), 443).ok_or(ProxyError::BadRequest)?;
+    let far = shared.tunnel(&to).await?;
+    tokio::spawn(async move {
+        let _slot = slot;
+        let Ok(Ok(parts)) = hyper::upgrade::on(request)
+            .await
+            .map(|client| client.downcast::<TokioIo<TcpStream>>())
+        else {
+            return;
+        };
+        join(shared, to, (parts.read_buf, parts.io.into_inner()), far).await;
+    });
+    Ok(Response::new(whole_body(Bytes::new())))
 }
 
-/// The name is resolved once, and the connection goes to an address that was checked.
-async fn connect(shared: &Shared, host: &str, port: u16) -> Result<TcpStream, ProxyError> {
-    let grants = &shared.grants;
-    let refuse = |reason| ProxyError::Refused(shared.refuse(host, port, reason));
-    let mut addresses: Vec<SocketAddr> = match host
-        .parse::<IpAddr>()
-        .map(|address| SocketAddr::new(address, port))
+/// `early` is what the client sent before it had heard that the tunnel is open.
+async fn join(
+    shared: Arc<Shared>,
+    to: Destination,
+    (early, near): (Bytes, TcpStream),
+    mut far: Stream,
+) {
+    if shared.credentials.covers(&to) && early.is_empty() && super::tls::is_greeting(&near).await {
+        return intercept::serve_with(shared, to, near, Some(far)).await;
+    }
+    if !access::allows(&shared.egress.grants, &to) {
+        shared.history.refuse(&to, RefusalReason::OtherRemote);
+        return;
+    }
+    if tokio::io::AsyncWriteExt::write_all(&mut far, &early)
+        .await
+        .is_ok()
     {
-        Ok(address)
-            if grants.contains(&NetworkGrant::AnyPublic)
-                || access::names_address(grants, address) =>
-        {
-            vec![address]
-        }
-        Err(_) if access::allows_name(grants, host, port) => tokio::net::lookup_host((host, port))
-            .await
-            .map_err(bad_gateway)?
-            .collect(),
-        _ => return Err(refuse(RefusalReason::NotGranted)),
-    };
-    addresses.retain(|address| access::allows_address(grants, *address));
-    let mut failure = None;
-    for address in addresses {
-        match tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(address)).await {
-            Ok(Ok(stream)) => return Ok(stream),
-            Ok(Err(error)) => failure = Some(bad_gateway(error)),
-            Err(error) => failure = Some(bad_gateway(error)),
+        match far {
+            Either::Left(far) => relay(near, far).await,
+            Either::Right(far) => relay_any(near, far).await,
         }
     }
-    Err(failure.unwrap_or_else(|| refuse(RefusalReason::PrivateAddress)))
+}
+
+async fn forward(
+    shared: &Shared,
+    mut request: Request<Incoming>,
+) -> Result<Response<Body>, ProxyError> {
+    let uri = request.uri().clone();
+    let to = Destination::of(&uri, 80).filter(|_| uri.scheme_str() == Some("http"));
+    let to = to.ok_or(ProxyError::BadRequest)?;
+    let refuse = |reason| Err(ProxyError::Refused(shared.history.refuse(&to, reason)));
+    if !access::allows(&shared.egress.grants, &to) {
+        return refuse(RefusalReason::NotGranted);
+    }
+    if let Some(name) = shared.credentials.wanted_by(&to, request.headers()) {
+        return refuse(RefusalReason::NeedsTls(name));
+    }
+    let route = shared.route("http", &to).await?;
+    let headers = request.headers_mut();
+    remove_hop_by_hop(headers);
+    // The header must name the host that was judged, or a shared front end would route to any
+    // other.
+    headers.insert(HOST, to.header(80)?);
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    let mut secrets = Vec::new();
+    let target = match &route {
+        Route::Direct(_) => path.into(),
+        Route::Through(upstream) => {
+            if let Some(login) = upstream.basic_auth() {
+                headers.insert(PROXY_AUTHORIZATION, login.clone());
+                secrets = super::credentials::forms_of(login.to_str().unwrap_or_default());
+            }
+            format!("http://{to}{path}")
+        }
+    };
+    *request.uri_mut() = target.parse().map_err(bad_gateway)?;
+    let response = send(shared.open(&route, &to).await?, request).await?;
+    if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        return Err(shared.upstream_failure(&to, format!("answered {}", response.status())));
+    }
+    intercept::masked(response, secrets)
 }

@@ -1,71 +1,50 @@
 //! The ways out of a private loopback: an HTTP proxy, and forwarded ports.
 
 mod access;
+mod credentials;
+mod events;
 mod http;
+mod intercept;
+mod relay;
+mod route;
+mod tls;
+mod variables;
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexSet;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::model::{NetworkGrant, text};
-use crate::sys::sync::Lock;
+use self::credentials::Credentials;
+pub use self::events::{CredentialUse, Event, History, Observer, RefusalReason, RefusedConnection};
+pub use self::relay::relay;
+use self::route::Destination;
+pub use self::tls::authority_certificate;
+pub use self::variables::variables;
+use crate::model::{Egress, NetworkGrant};
 
-/// Where the proxy listens inside the sandbox. It lies above the kernel's ephemeral ports.
-const PROXY_PORT: u16 = 61080;
 const MAX_CONNECTIONS: usize = 256;
-const MAX_HOST_BYTES: usize = 253;
-const REMEMBERED_REFUSALS: usize = 16;
-const RELAY_BUFFER_BYTES: usize = 64 << 10;
 
-/// A connection that the proxy would not make.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[error("{} ({reason})", text::quote(format!("{}:{}", .host, .port)))]
-pub struct RefusedConnection {
-    pub host: String,
-    pub port: u16,
-    pub reason: RefusalReason,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-pub enum RefusalReason {
-    #[error("not granted")]
-    NotGranted,
-    #[error("a private address that is not itself granted")]
-    PrivateAddress,
-}
-
-/// Hears of each refusal as it happens.
-#[derive(Clone)]
-pub struct RefusalObserver(pub Arc<dyn Fn(&RefusedConnection) + Send + Sync>);
-
-impl std::fmt::Debug for RefusalObserver {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("RefusalObserver")
-    }
-}
-
-/// Serves one list of grants, until it is dropped.
+/// Serves one `Egress`, until it is dropped.
 #[derive(Debug)]
 pub struct Proxy {
-    shared: Arc<Shared>,
+    pub history: Arc<History>,
     _listeners: Vec<AbortOnDropHandle<()>>,
 }
 
-#[derive(Debug)]
 struct Shared {
-    grants: Vec<NetworkGrant>,
-    observer: RefusalObserver,
-    /// The latest first.
-    refusals: Mutex<VecDeque<(Instant, RefusedConnection)>>,
+    egress: Egress,
+    /// The grants, and the hosts of the remotes.
+    hosts: Vec<NetworkGrant>,
+    credentials: Credentials,
+    connector: tls::Connector,
+    history: Arc<History>,
 }
 
 pub fn loopback_addresses(port: u16) -> [SocketAddr; 2] {
@@ -75,36 +54,10 @@ pub fn loopback_addresses(port: u16) -> [SocketAddr; 2] {
     ]
 }
 
-fn needs_http_proxy(grants: &[NetworkGrant]) -> bool {
-    grants
-        .iter()
-        .any(|grant| !matches!(grant, NetworkGrant::Localhost(_)))
-}
-
-/// The variables that point a command to the proxy.
-pub fn variables(grants: &[NetworkGrant]) -> Vec<(OsString, OsString)> {
-    if !needs_http_proxy(grants) {
-        return Vec::new();
-    }
-    let url = format!("http://127.0.0.1:{PROXY_PORT}");
-    let settings = [
-        ("http_proxy", &*url),
-        ("https_proxy", &url),
-        ("all_proxy", &url),
-        ("no_proxy", "localhost,127.0.0.1,::1"),
-    ];
-    let mut variables = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
-    for (name, value) in settings {
-        variables.push((name.into(), value.into()));
-        variables.push((name.to_uppercase().into(), value.into()));
-    }
-    variables
-}
-
-/// Where a proxy for these grants must listen inside the sandbox.
-pub fn listen_addresses(grants: &[NetworkGrant]) -> Vec<SocketAddr> {
+/// Where a proxy must listen inside the sandbox.
+pub fn listen_addresses(egress: &Egress) -> Vec<SocketAddr> {
     let mut addresses = IndexSet::new();
-    for grant in grants {
+    for grant in egress.hosts() {
         match grant {
             NetworkGrant::Localhost(port) => addresses.extend(loopback_addresses(*port)),
             NetworkGrant::Address(address, Some(port)) if address.is_loopback() => {
@@ -113,23 +66,26 @@ pub fn listen_addresses(grants: &[NetworkGrant]) -> Vec<SocketAddr> {
             _ => {}
         }
     }
-    if needs_http_proxy(grants) {
-        addresses.insert((Ipv4Addr::LOCALHOST, PROXY_PORT).into());
-    }
+    addresses.extend(egress.proxy_address());
     addresses.into_iter().collect()
 }
 
 impl Proxy {
-    /// `listeners` are bound to `listen_addresses`, inside the sandbox.
+    /// `listeners` are bound to `listen_addresses`, inside the sandbox. No program in a `writable`
+    /// folder is run for a credential.
     pub fn start(
-        grants: &[NetworkGrant],
+        egress: &Egress,
+        writable: &[PathBuf],
         listeners: impl Iterator<Item = std::net::TcpListener>,
-        observer: RefusalObserver,
+        observer: Observer,
     ) -> io::Result<Self> {
+        let history = Arc::new(History::new(observer));
         let shared = Arc::new(Shared {
-            grants: grants.into(),
-            observer,
-            refusals: Mutex::default(),
+            egress: egress.clone(),
+            hosts: egress.hosts().cloned().collect(),
+            credentials: Credentials::new(&egress.credentials, writable),
+            connector: tls::Connector::new(&egress.certificates),
+            history: history.clone(),
         });
         let listen = |listener: std::net::TcpListener| {
             let address = listener.local_addr()?;
@@ -139,68 +95,45 @@ impl Proxy {
             })
         };
         let _listeners = listeners.map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { shared, _listeners })
-    }
-
-    /// The latest few, each once.
-    pub fn refusals_since(&self, start: Instant) -> Vec<RefusedConnection> {
-        let refusals = self.shared.refusals.locked();
-        let recent = refusals
-            .iter()
-            .filter(|(when, _)| *when >= start)
-            .map(|(_, refusal)| refusal);
-        recent
-            .collect::<IndexSet<_>>()
-            .into_iter()
-            .cloned()
-            .collect()
+        Ok(Self {
+            history,
+            _listeners,
+        })
     }
 }
 
 impl Shared {
-    fn refuse(&self, host: &str, port: u16, reason: RefusalReason) -> RefusedConnection {
-        let refusal = RefusedConnection {
-            host: text::clip(host, MAX_HOST_BYTES).into(),
-            port,
-            reason,
-        };
-        (self.observer.0)(&refusal);
-        let mut refusals = self.refusals.locked();
-        refusals.truncate(REMEMBERED_REFUSALS);
-        refusals.push_front((Instant::now(), refusal.clone()));
-        refusal
-    }
-
     async fn serve(
         self: Arc<Self>,
         address: SocketAddr,
         inside: TcpStream,
         slot: OwnedSemaphorePermit,
     ) {
-        if address.port() == PROXY_PORT {
+        if address == Egress::PROXY_ADDRESS {
             return http::serve(self, inside, slot).await;
         }
+        let port = address.port();
+        let mut names = ["localhost".into(), address.ip().to_string()]
+            .map(|host| Destination { host, port })
+            .into_iter();
+        if let Some(destination) = names.find(|name| self.credentials.covers(name))
+            && tls::is_greeting(&inside).await
+        {
+            return intercept::serve(self, destination, inside).await;
+        }
         // The host's server may listen on the other family's loopback address.
-        let others = loopback_addresses(address.port()).into_iter();
         let mut choices = vec![address];
-        choices.extend(others.filter(|other| access::names_address(&self.grants, *other)));
+        choices.extend(loopback_addresses(port));
+        choices.retain(|choice| access::names_address(&self.egress.grants, *choice));
         match TcpStream::connect(&choices[..]).await {
-            Ok(outside) => relay(inside, outside).await,
+            Ok(outside) => {
+                let host = address.ip().to_string();
+                self.history.note_reached(&Destination { host, port });
+                relay(inside, outside).await
+            }
             Err(error) => tracing::debug!("cannot forward to {address}: {error}"),
         }
     }
-}
-
-/// Copies both ways until the two have closed. An error is how either side hangs up.
-pub async fn relay(mut near: impl AsyncRead + AsyncWrite + Unpin, mut far: TcpStream) {
-    let _ = far.set_nodelay(true);
-    let _ = tokio::io::copy_bidirectional_with_sizes(
-        &mut near,
-        &mut far,
-        RELAY_BUFFER_BYTES,
-        RELAY_BUFFER_BYTES,
-    )
-    .await;
 }
 
 /// Serves a bounded number of connections at once, until the handle is dropped.

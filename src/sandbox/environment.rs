@@ -8,7 +8,7 @@ use crate::git;
 use crate::model::{GitSettings, Level};
 use crate::proxy;
 use crate::sys::{fs, user};
-use crate::workspace::{GitVariables, Layout, Scratch};
+use crate::workspace::{GitVariables, Layout, Scratch, View};
 
 const GIT_CONFIG_GLOBAL: &str = "GIT_CONFIG_GLOBAL";
 const GIT_CONFIG_COUNT: &str = "GIT_CONFIG_COUNT";
@@ -29,22 +29,57 @@ pub fn for_cell(wanted: &Variables, lease: &Lease, scratch: Option<&Scratch>) ->
         }
         set(&mut env, "TMPDIR", &scratch.writable);
     }
+    add_view(&mut env, view);
     match &view.git_variables {
         Some(git) => add_git_settings(&mut env, git),
-        None if scratch.is_some() => skip_closed_git_configs(&mut env, &view.layout),
+        None if scratch.is_some() && view.home.is_none() => {
+            skip_closed_git_configs(&mut env, &view.layout)
+        }
         None if view.level == Level::Off && lease.pool.profile.git_settings == GitSettings::All => {
-            for name in ["HOME", "XDG_CONFIG_HOME", GIT_CONFIG_GLOBAL] {
+            let agent = (!lease.pool.profile.remotes.is_empty()).then_some("SSH_AUTH_SOCK");
+            for name in ["HOME", "XDG_CONFIG_HOME", GIT_CONFIG_GLOBAL]
+                .into_iter()
+                .chain(agent)
+            {
                 set_if_missing(&mut env, name, std::env::var_os(name));
             }
         }
         None => {}
     }
-    if lease.cell.loopback.is_some() {
-        for (name, value) in proxy::variables(&lease.pool.profile.network) {
-            set(&mut env, name, value);
-        }
+    let proxy = lease
+        .cell
+        .loopback
+        .as_ref()
+        .and(lease.pool.profile.network.proxy_address());
+    for (name, value) in proxy.into_iter().flat_map(proxy::variables) {
+        set(&mut env, name, value);
     }
     env
+}
+
+fn add_view(env: &mut Variables, view: &View) {
+    if let Some(home) = &view.home
+        && get(env, "HOME").is_none_or(|own| Some(own.into()) == user::home())
+    {
+        set(env, "HOME", &home.named);
+    }
+    let bundled = &view.variables.bundled;
+    for (name, value) in &view.variables.defaults {
+        match env.iter_mut().rfind(|(own, _)| own == name) {
+            Some((_, own)) if own.is_empty() || bundled.iter().any(|file| file == own) => {
+                own.clone_from(value)
+            }
+            Some(_) => {}
+            None => env.push((name.clone(), value.clone())),
+        }
+    }
+    for (name, options) in &view.variables.options {
+        let all: Vec<_> = [options.as_ref()]
+            .into_iter()
+            .chain(get(env, name))
+            .collect();
+        set(env, name, all.join(OsStr::new(" ")));
+    }
 }
 
 /// What the policy sets itself stays.

@@ -41,7 +41,7 @@ pub enum CellError {
     #[error(transparent)]
     View(#[from] ViewError),
     #[error(
-        "`sandbox.network` and `listen` need user namespaces. {NAMESPACE_ADVICE}; or grant \
+        "`sandbox.network`, `listen`, credentials and HTTPS remotes need user namespaces. {NAMESPACE_ADVICE}; or grant \
          \"host\", which lifts the network fence"
     )]
     NetworkNeedsNamespaces,
@@ -55,6 +55,8 @@ pub enum CellError {
          this user's other processes too; raise it, or see `shellfence doctor`"
     )]
     ProcessLimitUsedUp(u64),
+    #[error("the commands' home folder {} cannot be prepared: {}; remove it", quote(.0), cause(.1))]
+    Home(PathBuf, io::Error),
     #[error("setting up a cgroup: {}", cause(.0))]
     Cgroup(io::Error),
     #[error("the server has run out of file descriptors; raise `ulimit -n`")]

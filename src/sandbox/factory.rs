@@ -1,19 +1,19 @@
 //! Finds out which fence this host can give, and makes cells with it.
 
-use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use tokio::sync::{OnceCell, OwnedMutexGuard};
+use tokio::sync::OnceCell;
 
-use super::wire::{CellId, NetworkSetup, Setup};
+use super::loopback::{Loopback, Loopbacks};
+use super::wire::{CellId, Setup};
 use super::{CellError, NAMESPACE_ADVICE, NoSupervisor, Nursery, ProcessLimit, SetupError, fence};
-use crate::model::{DEFAULT_PROCESSES, Level, Mode, NetworkGrant, Profile, Resources};
-use crate::proxy::{self, Proxy, RefusalObserver};
+use crate::model::{DEFAULT_PROCESSES, Level, Mode, Profile, Resources};
+use crate::proxy::Observer;
 use crate::sys::cgroup::{Cgroup, LimitEvents};
 use crate::sys::channel::{AsyncChannel, Sender};
 use crate::sys::sync::{Lock, blocking};
@@ -93,30 +93,11 @@ impl Drop for Cell {
 /// A cell that still sees the host's files.
 pub struct UnfencedCell(Cell);
 
-/// A network namespace, and the proxy that serves it.
-#[derive(Debug)]
-pub struct Loopback {
-    namespace: OwnedFd,
-    pub proxy: Proxy,
-}
-
-type LoopbackSlot = Arc<tokio::sync::Mutex<Option<Arc<Loopback>>>>;
-
-/// How a new cell gets its network.
-enum Network {
-    Host,
-    Closed,
-    Join(Arc<Loopback>),
-    /// The slot stays locked until the namespace exists, so that two cells do not each make one.
-    Create(OwnedMutexGuard<Option<Arc<Loopback>>>),
-}
-
 /// A nursery, and what lives as long as it does.
 #[derive(Debug)]
 struct CellParent {
     nursery: Nursery,
-    /// One for each list of grants, so that no command can borrow another's way out.
-    loopbacks: Mutex<HashMap<Vec<NetworkGrant>, LoopbackSlot>>,
+    loopbacks: Loopbacks,
     own_cgroup: OwnCgroup,
     cgroup: OnceLock<Option<Mutex<Cgroup>>>,
 }
@@ -129,7 +110,7 @@ impl CellParent {
         Arc::new(Self {
             nursery,
             own_cgroup: own_cgroup.clone(),
-            loopbacks: Mutex::default(),
+            loopbacks: Loopbacks::default(),
             cgroup: OnceLock::new(),
         })
     }
@@ -152,28 +133,6 @@ impl CellParent {
         self.cgroup
             .get_or_init(|| create(own.as_ref()?).inspect_err(report).ok())
             .as_ref()
-    }
-
-    async fn network(&self, level: Level, profile: &Profile) -> Result<Network, CellError> {
-        if level == Level::Off || profile.has_host_network() {
-            return Ok(Network::Host);
-        }
-        if level != Level::Namespaces {
-            let wants_none = profile.network.is_empty() && profile.listen.is_empty();
-            return if wants_none {
-                Ok(Network::Closed)
-            } else {
-                Err(CellError::NetworkNeedsNamespaces)
-            };
-        }
-        let slot = self
-            .loopbacks
-            .locked()
-            .entry(profile.network.clone())
-            .or_default()
-            .clone();
-        let slot = slot.lock_owned().await;
-        Ok(slot.clone().map_or(Network::Create(slot), Network::Join))
     }
 
     /// The limits for a cell, and how its processes are counted.
@@ -208,7 +167,7 @@ impl CellParent {
 #[derive(Debug)]
 pub struct CellFactory {
     pub landlock_abi: u32,
-    observer: RefusalObserver,
+    pub observer: Observer,
     plain: Mutex<Option<Arc<CellParent>>>,
     with_namespaces: Mutex<Option<Arc<CellParent>>>,
     /// Whether this host has user namespaces. They are taken to work until it is known.
@@ -220,7 +179,7 @@ pub struct CellFactory {
 }
 
 impl CellFactory {
-    pub fn new(with_namespaces: Option<Nursery>, observer: RefusalObserver) -> Self {
+    pub fn new(with_namespaces: Option<Nursery>, observer: Observer) -> Self {
         let own_cgroup = OwnCgroup::default();
         let with_namespaces = with_namespaces.map(|nursery| CellParent::new(nursery, &own_cgroup));
         let landlock_abi = fence::landlock_abi();
@@ -386,16 +345,8 @@ impl CellFactory {
         let parent = self.parent(level)?;
         let (limits, process_limit) = parent.limits(level, profile.resources).await?;
         let has_cgroup = process_limit == ProcessLimit::Cgroup;
-        let network = parent.network(level, profile).await?;
-        let (network_setup, namespace) = match &network {
-            Network::Host => (NetworkSetup::Host, None),
-            Network::Closed => (NetworkSetup::Closed, None),
-            Network::Join(loopback) => (NetworkSetup::Join, Some(loopback.namespace.as_fd())),
-            Network::Create(_) => (
-                NetworkSetup::Create(proxy::listen_addresses(&profile.network)),
-                None,
-            ),
-        };
+        let network = parent.loopbacks.network(level, profile).await?;
+        let (network_setup, namespace) = network.setup(profile);
         let setup = Setup {
             level,
             network: network_setup,
@@ -432,31 +383,8 @@ impl CellFactory {
             };
             cell.cgroup = blocking(enclose).await.map_err(CellError::Cgroup)?;
         }
-        cell.loopback = match network {
-            Network::Host | Network::Closed => None,
-            Network::Join(loopback) => Some(loopback),
-            Network::Create(mut slot) => {
-                let loopback = self.start_loopback(profile, cell.channel.take_descriptors())?;
-                Some(slot.insert(loopback).clone())
-            }
-        };
+        cell.loopback = network.finish(profile, cell.channel.take_descriptors(), &self.observer)?;
         Ok(UnfencedCell(cell))
-    }
-
-    /// `handles` are the namespace, then its listeners.
-    fn start_loopback(
-        &self,
-        profile: &Profile,
-        handles: Vec<OwnedFd>,
-    ) -> io::Result<Arc<Loopback>> {
-        let mut handles = handles.into_iter();
-        let namespace = handles.next().ok_or(io::ErrorKind::InvalidData)?;
-        let proxy = Proxy::start(
-            &profile.network,
-            handles.map(Into::into),
-            self.observer.clone(),
-        )?;
-        Ok(Arc::new(Loopback { namespace, proxy }))
     }
 
     pub async fn fence(
@@ -488,14 +416,8 @@ impl CellFactory {
     }
 
     pub fn drop_unused_loopbacks(&self) {
-        let has_cells = |loopback: &Arc<Loopback>| Arc::strong_count(loopback) > 1;
-        let is_in_use = |slot: &LoopbackSlot| {
-            Arc::strong_count(slot) > 1
-                || slot.try_lock().is_ok_and(|slot| slot.iter().any(has_cells))
-        };
-        for parent in self.parents() {
-            parent.loopbacks.locked().retain(|_, slot| is_in_use(slot));
-        }
+        self.parents()
+            .for_each(|parent| parent.loopbacks.drop_unused());
     }
 
     pub fn close(&self) {

@@ -3,6 +3,7 @@
 //! A cell is a helper process that puts up one fence once, and then serves one request after
 //! another from inside it. `Sandbox` is the whole interface: what travels to a cell is private.
 
+mod broker;
 mod confined;
 mod environment;
 mod error;
@@ -12,6 +13,7 @@ mod fence;
 mod helper;
 mod inquiries;
 mod keeping;
+mod loopback;
 mod nursery;
 mod oversight;
 mod pool;
@@ -27,6 +29,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+pub use self::broker::run_broker_client;
 pub use self::error::{CellError, NoSupervisor, SandboxError};
 use self::factory::CellFactory;
 pub use self::fence::landlock_abi;
@@ -42,7 +45,7 @@ pub use self::wire::{
     ExitStatus, GlobError, OpenError, OpenFor, Opening, OsError, Setback, SetupError, decodes_reply,
 };
 use crate::model::{Level, Mode, Profile};
-use crate::proxy::RefusalObserver;
+use crate::proxy::Observer;
 use crate::sys::sync::Lock;
 use crate::workspace::secrets::Secrets;
 use crate::workspace::{MaskSpec, Scan, ScanSpec, ViewError};
@@ -69,7 +72,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// `nursery` is one with namespaces that was started early.
-    pub fn new(nursery: Option<Nursery>, observer: RefusalObserver) -> Arc<Self> {
+    pub fn new(nursery: Option<Nursery>, observer: Observer) -> Arc<Self> {
         let sandbox = Arc::new(Self {
             factory: CellFactory::new(nursery, observer),
             pools: Mutex::default(),

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use super::broker::Broker;
 
 use super::inquiries::{Asker, Inquiries};
 use super::pool::Lease;
@@ -12,6 +14,7 @@ use super::{Sandbox, keeping};
 use crate::changes::{Recording, Scope};
 use crate::model::NamesToJudge;
 use crate::policy::{Executable, Snapshot};
+use crate::proxy::Observer;
 use crate::sys::sync::Lock;
 use crate::workspace::secrets::Secrets;
 
@@ -20,6 +23,7 @@ pub struct Oversight {
     pub recording: Arc<Recording>,
     pub secret_watch: SecretWatch,
     inquiries: Arc<Inquiries>,
+    observer: Observer,
     _calls: Arc<CallsUnderWay>,
 }
 
@@ -39,6 +43,8 @@ pub(super) struct Overseen {
     call: Arc<Oversight>,
     watched: Option<Arc<WatchedCell>>,
     command: Asker,
+    is_one_command: bool,
+    broker: OnceLock<Arc<Broker>>,
 }
 
 impl Oversight {
@@ -52,6 +58,7 @@ impl Oversight {
         *shared = Arc::downgrade(&calls);
         Arc::new(Self {
             _calls: calls,
+            observer: sandbox.factory.observer.clone(),
             recording,
             secret_watch: SecretWatch::new(inquiries.clone()),
             inquiries,
@@ -79,6 +86,8 @@ impl Lease {
         self.overseen = Some(Overseen {
             call: call.clone(),
             watched: call.secret_watch.add(self),
+            is_one_command: executable.is_none_or(|own| own.is_one_command),
+            broker: OnceLock::new(),
             command: Asker {
                 is_approved_fetch: executable.is_some_and(|own| own.is_approved_fetch),
                 settled: executable
@@ -109,15 +118,30 @@ impl Lease {
     pub async fn receive(&mut self) -> io::Result<CellReply> {
         loop {
             let reply = self.cell.channel.receive().await?;
-            if !matches!(reply, CellReply::WantsJournal | CellReply::HasInquiries) {
+            if !matches!(
+                reply,
+                CellReply::WantsJournal | CellReply::HasInquiries | CellReply::WantsBroker
+            ) {
                 return Ok(reply);
             }
             // If nobody takes the socket, it closes, and the supervisor refuses the act.
             let socket = self.cell.channel.take_descriptors().pop();
-            let Some((socket, Overseen { call, command, .. })) = socket.zip(self.overseen.as_ref())
-            else {
+            let Some((socket, overseen)) = socket.zip(self.overseen.as_ref()) else {
                 continue;
             };
+            let Overseen { call, command, .. } = overseen;
+            if matches!(reply, CellReply::WantsBroker) {
+                let new = || {
+                    Broker::new(
+                        self.pool.profile.clone(),
+                        overseen.is_one_command,
+                        call.observer.clone(),
+                    )
+                    .into()
+                };
+                tokio::spawn(overseen.broker.get_or_init(new).clone().serve(socket));
+                continue;
+            }
             let spec = self.pool.scan_spec();
             if matches!(reply, CellReply::HasInquiries) {
                 call.inquiries

@@ -11,7 +11,7 @@ use super::{CellError, FenceInfo};
 use crate::model::{Level, Profile};
 use crate::sys::sync::{Lock, blocking};
 use crate::workspace::{
-    self, MaskSpec, Moment, Polling, Scan, ScanSpec, Staleness, View, ViewInputs,
+    self, HomeFolder, MaskSpec, Moment, Polling, Scan, ScanSpec, Staleness, View, ViewInputs,
 };
 
 const MAX_IDLE_CELLS: usize = 64;
@@ -191,6 +191,17 @@ impl CellPool {
         Some(idle.pop()?.cell)
     }
 
+    /// A download must not go without the owner's registries. Without mounts, the links differ
+    /// from one server to the next.
+    fn furnish_home(&self, view: &View) -> Result<(), CellError> {
+        let is_thorough = !self.profile.registries.is_empty() || view.level != Level::Namespaces;
+        let furnish = |home: &HomeFolder| {
+            home.furnish(is_thorough)
+                .map_err(|error| CellError::Home(home.source.clone(), error))
+        };
+        view.home.iter().try_for_each(furnish)
+    }
+
     async fn current_view(
         self: &Arc<Self>,
         level: Level,
@@ -213,6 +224,7 @@ impl CellPool {
             view.is_supervised == is_supervised && view.is_current(level, scan.as_deref())
         }) {
             let view = view.clone();
+            self.furnish_home(&view)?;
             return Ok(CurrentView { view, as_of });
         }
         let pool = self.clone();
@@ -220,7 +232,15 @@ impl CellPool {
         let landlock_abi = factory.landlock_abi;
         let make_view = move || {
             workspace::create_missing_folders(&pool.profile)?;
+            let egress = &pool.profile.network;
+            let is_intercepted = !egress.credentials.is_empty()
+                && level == Level::Namespaces
+                && !pool.profile.has_host_network();
+            let authority = is_intercepted
+                .then(crate::proxy::authority_certificate)
+                .transpose()?;
             let inputs = ViewInputs {
+                authority: authority.as_deref(),
                 level,
                 is_supervised,
                 masks: &pool.masks,
@@ -233,7 +253,9 @@ impl CellPool {
             let files = view.layout.files.iter().filter(|_| scratch.is_some());
             for (path, content) in files.filter(|(path, _)| !path.exists()) {
                 crate::sys::fs::replace(path, content)?;
+                std::fs::set_permissions(path, crate::sys::fs::mode_for(content))?;
             }
+            pool.furnish_home(&view)?;
             if let Some(scan) = &mut scan {
                 view.folders_of_named_secrets()
                     .for_each(|folder| scan.saves.observe(&folder));

@@ -1,9 +1,10 @@
 //! A command that runs in a cell, and what became of it.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +18,8 @@ use crate::workspace::{Layout, Polling, View};
 
 /// A cell answers a stop within its own grace. One that does not is destroyed.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
+/// A larger home is measured and trimmed after the reply.
+const TRIM_WAIT: Duration = Duration::from_millis(250);
 const GIT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A cell is used again only while its commands have left under one part in this many of
 /// `limits.memory` behind.
@@ -122,6 +125,10 @@ pub enum Incident {
     /// says.
     Appeared(Vec<(PathBuf, bool)>),
     Setback(Setback),
+    /// It made these at the top of its home folder, where the owner does not see them.
+    StrayedHome(Vec<OsString>),
+    /// The home folder was over its limit, and these were removed.
+    TrimmedHome(Vec<PathBuf>),
 }
 
 #[derive(Debug)]
@@ -133,6 +140,8 @@ pub struct StageResult {
     pub incidents: Vec<Incident>,
     /// What got a full verdict as it started.
     pub started: Vec<Vec<String>>,
+    /// The hosts that its proxy connected to meanwhile.
+    pub reached: Vec<String>,
     pub fence: FenceInfo,
 }
 
@@ -203,9 +212,12 @@ impl Process {
         }
         self.lease.check_for_secrets().await;
         incidents.extend(self.refused_connections());
+        let loopback = self.lease.cell.loopback.as_ref();
+        let reached = loopback.map(|loopback| loopback.proxy.history.reached_since(self.started));
         if can_plant {
             incidents.extend(self.appearances().await);
         }
+        incidents.extend(look_after_home(&view, self.started).await);
         let fence = self.lease.fence_info();
         if is_reusable {
             self.lease.release();
@@ -215,6 +227,7 @@ impl Process {
             was_stopped: report.map_or(was_asked_to_stop, |report| report.was_stopped),
             incidents,
             started: seen.started,
+            reached: reached.unwrap_or_default(),
             fence,
         }
     }
@@ -241,6 +254,7 @@ impl Process {
                 .map(Incident::Setback)
                 .collect(),
             started: Vec::new(),
+            reached: Vec::new(),
             fence: self.lease.fence_info(),
         });
         self.lease.receive().await
@@ -295,6 +309,7 @@ impl Process {
             .loopback
             .as_ref()?
             .proxy
+            .history
             .refusals_since(self.started);
         (!refusals.is_empty()).then_some(Incident::ConnectionsRefused(refusals))
     }
@@ -310,6 +325,29 @@ impl Process {
         let found = blocking(move || view.appearances(&scan)).await;
         (!found.is_empty()).then_some(Incident::Appeared(found))
     }
+}
+
+async fn look_after_home(view: &Arc<View>, started: Instant) -> Vec<Incident> {
+    let Some(home) = &view.home else {
+        return Vec::new();
+    };
+    let strays = home.strays_since(SystemTime::now() - started.elapsed());
+    let mut incidents =
+        Vec::from_iter((!strays.is_empty()).then_some(Incident::StrayedHome(strays)));
+    if home.begin_trim_if_due() {
+        let view = view.clone();
+        let trimming = blocking(move || view.home.as_ref().map(|home| home.trim()));
+        let removed = tokio::time::timeout(TRIM_WAIT, trimming)
+            .await
+            .ok()
+            .flatten();
+        incidents.extend(
+            removed
+                .filter(|removed| !removed.is_empty())
+                .map(Incident::TrimmedHome),
+        );
+    }
+    incidents
 }
 
 /// A job may run for hours, and the owner does not wait for its end to run git.

@@ -154,6 +154,8 @@ pub enum CellReply {
     WantsJournal,
     /// The same, before its first `Inquiry`.
     HasInquiries,
+    /// A command has opened the broker's path, and holds the other end of the socket.
+    WantsBroker,
 }
 
 /// What a supervisor cannot know or do by itself.

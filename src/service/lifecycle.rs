@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Service;
 use crate::audit::AuditLog;
 use crate::policy::Snapshot;
-use crate::proxy::RefusalObserver;
+use crate::proxy::Observer;
 use crate::sandbox::{Nursery, Sandbox};
 use crate::trust::LivePolicy;
 
@@ -17,7 +17,7 @@ impl Service {
     pub fn new(policy: Arc<LivePolicy>, nursery: Option<Nursery>, audit: AuditLog) -> Arc<Self> {
         let audit = Arc::new(audit);
         let log = audit.clone();
-        let observer = RefusalObserver(Arc::new(move |refusal| log.refused_connection(refusal)));
+        let observer = Observer(Arc::new(move |event| log.note(event)));
         Arc::new(Self {
             policy,
             sandbox: Sandbox::new(nursery, observer),

@@ -36,6 +36,15 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// For a file that the server makes for commands. A script among them can be run.
+pub fn mode_for(content: &[u8]) -> std::fs::Permissions {
+    std::os::unix::fs::PermissionsExt::from_mode(if content.starts_with(b"#!") {
+        0o755
+    } else {
+        0o644
+    })
+}
+
 /// Whether the error proves that nothing is at the path.
 pub fn is_absent(error: &io::Error) -> bool {
     matches!(

@@ -20,3 +20,15 @@ pub fn resize(pipe: impl AsFd, bytes: usize) {
 
 #[cfg(not(target_os = "linux"))]
 pub fn resize(_: impl AsFd, _: usize) {}
+
+/// Moves up to `bytes` into or out of a pipe, without waiting.
+#[cfg(target_os = "linux")]
+pub fn splice(from: impl AsFd, to: impl AsFd, bytes: usize) -> io::Result<usize> {
+    let flags = rustix::pipe::SpliceFlags::NONBLOCK | rustix::pipe::SpliceFlags::MOVE;
+    Ok(rustix::pipe::splice(from, None, to, None, bytes, flags)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn splice(_: impl AsFd, _: impl AsFd, _: usize) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}

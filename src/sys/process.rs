@@ -93,3 +93,15 @@ pub fn termination() -> io::Result<impl Future<Output = ()>> {
         }
     })
 }
+
+/// One of the owner's programs, in a session of its own, so that it cannot prompt on the client's
+/// terminal.
+pub fn detached(program: &std::path::Path) -> std::process::Command {
+    use std::os::unix::process::CommandExt;
+
+    #[expect(clippy::disallowed_methods, reason = "no client chooses this program")]
+    let mut command = std::process::Command::new(program);
+    // SAFETY: this makes one system call, and does not allocate.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    command
+}

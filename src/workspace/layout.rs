@@ -8,7 +8,7 @@ use serde_with::serde_as;
 
 use super::protection::ProtectionSpec;
 use super::secrets::StandIn;
-use crate::model::paths::Raw;
+use crate::model::paths::{Raw, is_under_any};
 
 #[serde_as]
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +61,26 @@ pub struct Layout {
     /// Without a supervisor too, the masks are cut out of them.
     pub bare_grants: Vec<Grant>,
     pub supervision: Option<Supervision>,
+    pub home: Option<HomeMount>,
+}
+
+/// Commands have their own of these, where there are mounts. Each with its name in the nursery's
+/// store.
+pub const TEMPORARY_FOLDERS: [(&str, &str); 3] =
+    [("tmp", "/tmp"), ("shm", "/dev/shm"), ("var", "/var/tmp")];
+
+/// The folder that stands at the owner's home. The server has made the mount points in it.
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HomeMount {
+    #[serde_as(as = "Raw")]
+    pub source: PathBuf,
+    #[serde_as(as = "Raw")]
+    pub target: PathBuf,
+    /// Entries of the home that lead to the workspace or to a mask. They are read-only, or a rename
+    /// would carry those away from their rules.
+    #[serde_as(as = "Vec<Raw>")]
+    pub fixed: Vec<PathBuf>,
 }
 
 /// What a cell's supervisor does.
@@ -85,6 +105,24 @@ impl Layout {
         self.grants
             .iter()
             .rfind(|grant| path.starts_with(&grant.path))
+    }
+
+    /// Where there are mounts, the folders that commands can write and that are not the host's.
+    pub fn private_folders(&self) -> impl DoubleEndedIterator<Item = &Path> {
+        let temporary = TEMPORARY_FOLDERS
+            .into_iter()
+            .map(|(_, folder)| Path::new(folder));
+        let temporary = temporary.filter(|folder| !self.is_granted(folder));
+        temporary.chain(self.home.as_ref().map(|home| &*home.target))
+    }
+
+    /// Whether the way to `path` is the server's to make, in the folder that stands at the home.
+    pub fn is_in_home(&self, path: &Path) -> bool {
+        self.home.as_ref().is_some_and(|home| {
+            path.starts_with(&home.target)
+                && path != home.target
+                && !is_under_any(path, &home.fixed)
+        })
     }
 
     pub fn is_granted(&self, path: &Path) -> bool {

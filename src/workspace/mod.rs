@@ -17,12 +17,12 @@ mod view;
 use std::io;
 use std::path::PathBuf;
 
-pub use layout::{Access, Grant, Layout, Supervision};
+pub use layout::{Access, Grant, Layout, Supervision, TEMPORARY_FOLDERS};
 pub use repositories::Repositories;
 pub use scan::{Moment, Polling, Scan, ScanSpec, Staleness};
 pub use view::{
-    ABI_WITH_MOVES, Coverage, GitVariables, MaskSpec, Scratch, Uncovered, View, ViewInputs,
-    create_missing_folders, preview,
+    ABI_WITH_MOVES, BROKER_ARGUMENT, Coverage, GitVariables, HomeFolder, MaskSpec, Scratch,
+    Uncovered, Variables, View, ViewInputs, create_missing_folders, preview,
 };
 
 use crate::model::PathPatternError;

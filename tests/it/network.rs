@@ -5,7 +5,7 @@ use crate::support::*;
 
 const SERVE: &str = "python3 -u -m http.server --bind 127.0.0.1";
 
-fn with_stand_in_resolver(project: Project) -> Project {
+pub fn with_stand_in_resolver(project: Project) -> Project {
     project
         .write(
             "../hosts",
@@ -147,6 +147,63 @@ fn a_star_opens_no_private_address_by_name_or_by_number() {
         .start_unfenced()
         .run(&format!("curl -sf http://named.test:{port}/"))
         .ok();
+}
+
+#[test]
+fn headers_that_are_about_one_connection_go_no_further() {
+    let port = web::echo_server();
+    let project = with_stand_in_resolver(Project::new()).set(&format!(
+        "sandbox.network=['named.test', '127.0.0.1:{port}']"
+    ));
+    let headers = "-H 'Connection: X-Hop' -H 'X-Hop: 1' -H 'Keep-Alive: 5' -H 'X-Kept: 1'";
+    let reply = project
+        .start()
+        .run(&format!("curl -sf {headers} http://named.test:{port}/"));
+    assert!(
+        reply.ok().contains("X-Kept")
+            && !reply.ok().contains("X-Hop")
+            && !reply.ok().contains("Keep-Alive")
+    );
+}
+
+#[test]
+fn the_servers_own_proxy_is_used_with_its_login_which_no_command_sees() {
+    // It answers in the place of every host.
+    let upstream = web::echo_server();
+    let project = with_stand_in_resolver(Project::new())
+        .set("sandbox.network=['*', 'intranet']")
+        .env(
+            "http_proxy",
+            format!("http://me:p%40ssword-of-owner@127.0.0.1:{upstream}"),
+        )
+        .env("HTTPS_PROXY", "socks5://127.0.0.1:1")
+        .env("NO_PROXY", "a.test, *.direct.test");
+    let mut client = project.start();
+    for host in ["outside.test", "intranet"] {
+        let reply = client.sh(&format!("env; curl -sf http://{host}/a"));
+        assert_has(
+            reply.ok(),
+            &[
+                &format!("GET http://{host}:80/a"),
+                "authorization: Basic ****",
+            ],
+        );
+        assert!(!reply.ok().contains("ssword") && !reply.ok().contains("bWU6"));
+    }
+    assert_has(
+        client.run("curl -s http://b.direct.test/").ok(),
+        &["failed to lookup"],
+    );
+    for (url, why) in [
+        ("http://wiki", "private"),
+        ("http://named.test", "private"),
+        ("https://outside.test", "only an http://"),
+    ] {
+        assert_has(
+            client.run(&format!("curl -sf {url}")).failed().notes(),
+            &[why],
+        );
+    }
 }
 
 #[test]

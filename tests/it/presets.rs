@@ -96,15 +96,11 @@ fn rust_builds_and_tests_a_crate_with_a_dependency_from_the_shared_cache() {
     );
     assert_eq!(
         client
-            .line("ls -A ~/.cargo | grep -v -x -e bin -e registry -e git")
+            .line("ls ~/.cargo | grep -v -x -e bin -e registry -e git -e config.toml")
             .field("stdout"),
         ""
     );
-    for place in [
-        "~/.cargo/bin/x",
-        "~/.cargo/registry/x",
-        "~/.cargo/config.toml",
-    ] {
+    for place in ["~/.cargo/bin/x", "~/.cargo/registry/x"] {
         client.line(&format!("touch {place}")).failed();
     }
 }

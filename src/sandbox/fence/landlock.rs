@@ -131,7 +131,7 @@ pub fn for_mount_view(
     } else {
         builder.allow("/dev".as_ref(), Access::Write, false)?;
     }
-    for private in ["/tmp", "/dev/shm"].map(Path::new) {
+    for private in layout.private_folders() {
         // A right on a folder reaches the mounts below it, and those may hold the host's sockets.
         builder.allow(private, Access::Write, !layout.holds_grant(private))?;
     }

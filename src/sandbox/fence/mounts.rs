@@ -21,13 +21,12 @@ use crate::sandbox::SetupError;
 use crate::sandbox::wire::During;
 use crate::sys::linux::{self, MountDepth};
 use crate::workspace::secrets::StandIn;
-use crate::workspace::{Access, Grant, Layout};
+use crate::workspace::{Access, Grant, Layout, TEMPORARY_FOLDERS};
 
 /// Where the nursery keeps what cells share. Any folder would do that is never granted.
 const STORE: &str = "/dev/pts";
-/// `/tmp` and `/dev/shm` together. They live in memory.
+/// The temporary folders together. They live in memory.
 const STORE_OPTIONS: &std::ffi::CStr = c"size=2g,nr_inodes=1m";
-const PRIVATE_FOLDERS: [(&str, &str); 2] = [("tmp", "/tmp"), ("shm", "/dev/shm")];
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -68,7 +67,11 @@ pub fn make_store() -> Result<(), SetupError> {
         STORE_OPTIONS,
     )
     .during("mounting the private /tmp")?;
-    for name in ["tmp", "shm", "root"] {
+    for name in TEMPORARY_FOLDERS
+        .map(|(name, _)| name)
+        .into_iter()
+        .chain(["root"])
+    {
         let folder = Path::new(STORE).join(name);
         fs::create_dir(&folder)
             .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o1777)))
@@ -100,7 +103,9 @@ pub fn build(layout: &mut Layout) -> Result<(), SetupError> {
     }
     for (path, content) in &layout.files {
         make_parents(layout, path, &mut skeletons)?;
-        fs::write(path, content).during(format_args!("writing {}", path.display()))?;
+        let mode = crate::sys::fs::mode_for(content);
+        let written = fs::write(path, content).and_then(|()| fs::set_permissions(path, mode));
+        written.during(format_args!("writing {}", path.display()))?;
     }
     [SECOND_VIEW, LATE_BACKSTAGE]
         .into_iter()
@@ -125,13 +130,19 @@ fn pick_up_trees(layout: &mut Layout) -> Result<Vec<Tree>, SetupError> {
             target: target.into(),
         })
     };
-    for (name, target) in PRIVATE_FOLDERS
+    for (name, target) in TEMPORARY_FOLDERS
         .into_iter()
         .filter(|(_, target)| !layout.is_granted(target.as_ref()))
     {
         add(
             copy_tree(&open_exactly(&Path::new(STORE).join(name))?, PLAIN)?,
             target.as_ref(),
+        );
+    }
+    if let Some(home) = &layout.home {
+        add(
+            copy_tree(&open_exactly(&home.source)?, PLAIN)?,
+            &home.target,
         );
     }
     for device in DEVICES
@@ -233,10 +244,11 @@ fn enter_empty_root() -> Result<OwnedFd, SetupError> {
     Ok(root)
 }
 
-/// The first folder below `/tmp` or `/dev/shm` on the way to `path`, if that is the private one.
+/// The first folder on the way to `path` that lies in a private one, if any does.
 fn top_of_private(layout: &Layout, path: &Path) -> Option<PathBuf> {
-    let mut private = PRIVATE_FOLDERS.iter().map(|(_, folder)| Path::new(folder));
-    let folder = private.find(|folder| path.starts_with(folder) && !layout.is_granted(folder))?;
+    let folder = layout
+        .private_folders()
+        .rfind(|folder| path.starts_with(folder) && path != *folder)?;
     Some(folder.join(path.strip_prefix(folder).ok()?.iter().next()?))
 }
 
@@ -265,6 +277,7 @@ fn make_room(
     if target
         .parent()
         .is_some_and(|parent| layout.is_granted(parent))
+        || layout.is_in_home(target)
     {
         return Ok(());
     }

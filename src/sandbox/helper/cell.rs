@@ -35,6 +35,8 @@ struct CellProcess {
     supervisor: Option<fence::Supervisor>,
     /// The folders that a call may work in.
     readable: Vec<PathBuf>,
+    /// Those among them that are there only to lead to a grant.
+    passages: Vec<PathBuf>,
     masks: MaskWatch,
     /// In a PID namespace, the cell's own end is the end of all that it started.
     is_init: bool,
@@ -68,6 +70,7 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
         restrictions,
         supervisor,
         readable: readable_folders(&layout, setup.level),
+        passages: passages(&layout),
         masks: MaskWatch::new(layout.recheck),
         is_init: setup.level == Level::Namespaces,
         null,
@@ -90,6 +93,23 @@ fn report_failure<T>(channel: &Channel, result: Result<T, SetupError>) -> io::Re
     })
 }
 
+fn passages(layout: &Layout) -> Vec<PathBuf> {
+    let above = layout
+        .grants
+        .iter()
+        .flat_map(|grant| grant.path.ancestors());
+    let is_usable = |folder: &Path| {
+        layout.has_root
+            || layout.is_granted(folder)
+            || layout.is_in_home(folder)
+            || layout.private_folders().any(|private| private == folder)
+    };
+    above
+        .filter(|folder| !is_usable(folder))
+        .map(PathBuf::from)
+        .collect()
+}
+
 fn readable_folders(layout: &Layout, level: Level) -> Vec<PathBuf> {
     if layout.has_root || level == Level::Off {
         return vec!["/".into()];
@@ -100,7 +120,7 @@ fn readable_folders(layout: &Layout, level: Level) -> Vec<PathBuf> {
         .map(|grant| grant.path.clone())
         .collect();
     if level == Level::Namespaces {
-        folders.extend(["/tmp".into(), "/dev/shm".into()]);
+        folders.extend(layout.private_folders().map(PathBuf::from));
     }
     folders
 }
@@ -185,7 +205,9 @@ impl CellProcess {
     /// Whether a folder outside the sandbox exists is not given away.
     fn enter(&self, directory: &Path) -> Result<(), CellReply> {
         match std::env::set_current_dir(directory).and_then(|()| std::env::current_dir()) {
-            Ok(real) if is_under_any(&real, &self.readable) => Ok(()),
+            Ok(real) if is_under_any(&real, &self.readable) && !self.passages.contains(&real) => {
+                Ok(())
+            }
             Err(error) if is_under_any(&normalize(directory), &self.readable) => {
                 Err(CellReply::CannotEnter(error.into()))
             }

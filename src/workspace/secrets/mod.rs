@@ -3,6 +3,7 @@
 //! Content that commands know anyway is no secret: what one of them wrote, and what git has.
 
 mod content;
+pub mod copies;
 mod dotenv;
 mod names;
 mod own;

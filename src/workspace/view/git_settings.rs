@@ -6,19 +6,20 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::{View, ViewInputs};
+use crate::git::effective::{Effective, Entry};
 use crate::git::owners_config::{OwnersConfig, Wanted};
 use crate::git::settings::{self, Setting};
 use crate::git::{self, Repository};
 use crate::host::Host;
 use crate::model::paths::is_under_any;
-use crate::model::{GitSettings, Level, Profile};
+use crate::model::{GitSettings, Level, Profile, Remote, Transport};
 use crate::policy::Facts;
 use crate::sys::fs::{self, Stamp};
 use crate::sys::user;
 use crate::workspace::ViewError;
 
-/// Among a cell's own mounts.
-const FOLDER_FOR_COPIES: &str = "/dev/shellfence/git";
+/// The first argument of the server's binary when git runs it in place of ssh or a signer.
+pub const BROKER_ARGUMENT: &str = "--broker-client";
 const MAX_REPOSITORIES: usize = 64;
 const MAX_IGNORE_BYTES: u64 = 1 << 20;
 
@@ -34,11 +35,20 @@ pub struct GitVariables {
     pub path: Vec<PathBuf>,
 }
 
+/// The server's binary, by a path that a cell can be given.
+fn own_binary() -> Option<PathBuf> {
+    let path = std::env::current_exe().ok()?;
+    // After an upgrade in place, the new one stands there.
+    Some(path.to_str()?.trim_end_matches(" (deleted)").into())
+}
+
 /// The settings between the view's grants, which they add to, and its masks, which they depend on.
 pub(super) struct GitPlan {
     config: OwnersConfig,
     pub readable: Vec<PathBuf>,
     path: Vec<PathBuf>,
+    /// The program that asks the server for a connection or a signature, if git may need either.
+    broker: Option<PathBuf>,
     /// Files that git looks for outside the grants, with what it is to find there.
     elsewhere: Vec<(PathBuf, Vec<u8>)>,
 }
@@ -64,11 +74,9 @@ impl View {
             with_identity: profile.git_settings == GitSettings::All,
             granted: &profile.read,
         };
-        let folder = inputs
-            .scratch
-            .map_or(FOLDER_FOR_COPIES.as_ref(), |scratch| &*scratch.read_only);
         let mut plan = GitPlan {
-            config: OwnersConfig::read(folder, wanted)?,
+            config: OwnersConfig::read(inputs.folder_for_copies(), wanted)?,
+            broker: None,
             readable: Vec::new(),
             path: Vec::new(),
             elsewhere: Vec::new(),
@@ -97,6 +105,13 @@ impl View {
         }
         for source in &plan.config.sources {
             self.depend_on(source, Stamp::content);
+        }
+        plan.config.may_sign &= wanted.with_identity;
+        if inputs.is_supervised
+            && (plan.config.may_sign || profile.remotes.iter().any(Remote::is_brokered))
+        {
+            plan.broker = own_binary();
+            plan.readable.extend(plan.broker.clone());
         }
         plan.readable.append(&mut plan.config.files);
         for program in plan
@@ -131,6 +146,7 @@ impl View {
         let GitPlan {
             mut config,
             path,
+            broker,
             mut elsewhere,
             ..
         } = plan;
@@ -139,6 +155,23 @@ impl View {
         for name in &config.broken_filters {
             let key = [b"filter.", &name[..], b".required"].concat();
             overrides.push((OsString::from_vec(key), "true".into()));
+        }
+        if let Some(broker) = broker {
+            overrides.extend(self.lead_to_broker(&broker, &mut config, profile));
+        }
+        let of_proxies = config
+            .settings
+            .iter()
+            .filter(|setting| setting.is("http", "proxy"));
+        for (setting, ours) in of_proxies.zip(profile.network.proxy_address().iter().cycle()) {
+            let place = setting
+                .subsection
+                .as_ref()
+                .map(|url| format!("{}.", String::from_utf8_lossy(url)));
+            overrides.push((
+                format!("http.{}proxy", place.unwrap_or_default()).into(),
+                format!("http://{ours}").into(),
+            ));
         }
         if config.settings.is_empty() && overrides.is_empty() && !has_repository {
             return;
@@ -149,11 +182,9 @@ impl View {
         let text = settings::write(&[&config.settings[..], &in_foreground].concat());
         let global_config = config.add_copy(text.clone());
         let has_mounts = inputs.level == Level::Namespaces;
-        let layout = &mut self.layout;
+        let layout = &self.layout;
         let is_free = |path: &Path| {
-            let is_shared = ["/tmp", "/dev/shm"]
-                .iter()
-                .any(|folder| path.parent() == Some(folder.as_ref()));
+            let is_shared = self.is_shared_place(path);
             let is_linked = layout.links.iter().any(|(link, _)| path.starts_with(link));
             has_mounts
                 && !is_shared
@@ -167,13 +198,47 @@ impl View {
                 .map(|home| (home.join(".gitconfig"), text.clone())),
         );
         elsewhere.retain(|(path, _)| is_free(path));
-        layout.files = config.copies.into_iter().chain(elsewhere).collect();
+        self.layout
+            .files
+            .extend(config.copies.into_iter().chain(elsewhere));
         self.git_variables = Some(GitVariables {
             global_config,
             home,
             overrides,
             path,
         });
+    }
+
+    /// Has git call the server wherever it would need one of the owner's keys.
+    fn lead_to_broker(
+        &mut self,
+        broker: &Path,
+        config: &mut OwnersConfig,
+        profile: &Profile,
+    ) -> Vec<(OsString, OsString)> {
+        let broker = broker.to_string_lossy();
+        let line =
+            |purpose| shlex::try_join([&*broker, BROKER_ARGUMENT, purpose]).unwrap_or_default();
+        let mut overrides = Vec::new();
+        if config.may_sign {
+            for format in ["openpgp", "x509", "ssh"] {
+                let script =
+                    config.add_copy(format!("#!/bin/sh\nexec {} \"$@\"\n", line(format)).into());
+                overrides.push((format!("gpg.{format}.program").into(), script.into()));
+            }
+            overrides.push((
+                "gpg.ssh.defaultKeyCommand".into(),
+                "echo key::default".into(),
+            ));
+        }
+        for remote in profile.remotes.iter().filter(|remote| remote.is_brokered()) {
+            self.variables.set("GIT_SSH_COMMAND", line("transport"));
+            if let Transport::Local { git_dir, written } = &remote.transport {
+                let key = format!("url.{}:{}.insteadOf", Remote::LOCAL_HOST, git_dir.display());
+                overrides.push((key.into(), written.into()));
+            }
+        }
+        overrides
     }
 
     /// Git cannot remove these, and would add a stand-in in place of a secret. Returns the settings
@@ -235,12 +300,16 @@ impl View {
         profile: &Profile,
         inputs: &ViewInputs,
     ) -> Option<Vec<u8>> {
-        let file = match git::effective_path(repository, "core.excludesFile") {
+        let file = match Effective::in_repository(Some(repository)).last("core.excludesfile") {
             None => git::in_config_home("ignore"),
-            Some((value, source)) => {
+            Some(Entry {
+                setting,
+                file: source,
+                ..
+            }) => {
                 let is_trusted =
-                    !self.layout.is_writable(&fs::real_path(&source)) || is_owners(&source, inputs);
-                is_trusted.then(|| git::as_path(tree, value))?
+                    !self.layout.is_writable(&fs::real_path(source)) || is_owners(source, inputs);
+                is_trusted.then(|| git::as_path(tree, setting.value.clone()))?
             }
         };
         self.depend_on(&file, Stamp::content);

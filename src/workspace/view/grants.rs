@@ -3,8 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{View, ViewInputs};
-use crate::host::system;
+use super::{Additions, View, ViewInputs};
+use crate::host::{homes, system};
 use crate::model::paths::Trace;
 use crate::model::{Mode, Profile};
 use crate::sys::fs::{self, Stamp};
@@ -52,6 +52,9 @@ pub fn create_missing_folders(profile: &Profile) -> Result<(), ViewError> {
                 .map_err(|error| ViewError::CannotCreate(path.clone(), error))?;
         }
     }
+    if let Some(Err(error)) = homes::folder_of(profile).map(|home| fs::create_private_dir(&home)) {
+        tracing::debug!("caches go to /tmp, since no home folder can be made: {error}");
+    }
     // Otherwise a command could make one, and write its own trust records.
     for state in user::state_dirs()
         .into_iter()
@@ -78,10 +81,37 @@ fn require_workspace(profile: &Profile) -> Result<(), ViewError> {
     }
 }
 
+/// A folder that holds one of `kept_free` stands for its other entries.
+fn implied(profile: &Profile, additions: &Additions) -> Vec<PathBuf> {
+    let around = |folder: &PathBuf| match additions
+        .kept_free
+        .iter()
+        .any(|free| free.parent() == Some(folder))
+    {
+        false => vec![folder.clone()],
+        true => {
+            let entries = fs::list(folder)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|entry| entry.path());
+            entries
+                .filter(|entry| !additions.kept_free.contains(entry))
+                .collect()
+        }
+    };
+    profile
+        .implied_read
+        .iter()
+        .chain(&additions.readable)
+        .flat_map(around)
+        .collect()
+}
+
 fn wanted<'a>(
     profile: &'a Profile,
     inputs: &'a ViewInputs,
-    for_git: &'a [PathBuf],
+    implied: &'a [PathBuf],
+    moved_home: Option<&'a Path>,
 ) -> Vec<Wanted<'a>> {
     let in_workspace = if profile.workspace_writable {
         Access::Write
@@ -100,7 +130,7 @@ fn wanted<'a>(
     for folder in system::SYSTEM_FOLDERS {
         add(folder.as_ref(), Access::Read, GrantSource::System);
     }
-    for path in profile.implied_read.iter().chain(for_git) {
+    for path in implied {
         add(path, Access::Read, GrantSource::Implied);
     }
     for path in &profile.read {
@@ -115,6 +145,9 @@ fn wanted<'a>(
     if let Some(scratch) = inputs.scratch {
         add(&scratch.writable, Access::Write, GrantSource::System);
         add(&scratch.read_only, Access::Read, GrantSource::System);
+    }
+    if let Some(home) = moved_home {
+        add(home, Access::Write, GrantSource::System);
     }
     if profile.has_host_network() {
         // Often a link into /run.
@@ -132,11 +165,17 @@ impl View {
         &mut self,
         profile: &Profile,
         inputs: &ViewInputs,
-        for_git: &[PathBuf],
+        additions: &Additions,
     ) -> Result<(), ViewError> {
         require_workspace(profile)?;
         let mut grants = Vec::new();
-        for wanted in wanted(profile, inputs, for_git) {
+        let implied = implied(profile, additions);
+        let moved_home = self
+            .home
+            .as_ref()
+            .filter(|_| self.layout.home.is_none())
+            .map(|home| home.source.clone());
+        for wanted in wanted(profile, inputs, &implied, moved_home.as_deref()) {
             match self.resolve(&wanted, &profile.writable_by_any)? {
                 Some(trace) if trace.real.parent().is_none() => {
                     grants.extend(self.expand_root(wanted.access)?)

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::sockets::HostSockets;
-use super::{View, ViewInputs};
+use super::{Additions, View, ViewInputs};
 use crate::git;
 use crate::host::system;
 use crate::model::{Level, Profile};
@@ -13,7 +13,7 @@ use crate::sys::fs::{self, Stamp};
 use crate::sys::user;
 use crate::workspace::ViewError;
 use crate::workspace::scan::{Finding, Scan};
-use crate::workspace::secrets::{SecretKind, Visibility};
+use crate::workspace::secrets::{SecretKind, StandIn, Visibility};
 
 /// Each is a mount, and the kernel allows a namespace 100,000.
 const MAX_MASKS: usize = 20_000;
@@ -59,12 +59,22 @@ impl View {
         &mut self,
         profile: &Profile,
         inputs: &ViewInputs,
+        additions: Additions,
     ) -> Result<(), ViewError> {
         let mut masks = Masks::default();
+        for (path, content) in additions.covers {
+            self.mask_path(&path, Mask::Hide, &mut masks);
+            let stand_in = StandIn {
+                content,
+                mode: 0o444,
+                is_committed: false,
+            };
+            self.layout.stand_ins.insert(path, stand_in);
+        }
         for path in &inputs.masks.hidden_paths {
             self.hide_named_secret(path, &mut masks);
         }
-        for path in &inputs.masks.private_paths {
+        for path in inputs.masks.private_paths.iter().chain(&additions.hidden) {
             self.mask_path(path, Mask::Hide, &mut masks);
         }
         let copies = inputs.scratch.map(|scratch| &scratch.read_only);
@@ -126,11 +136,15 @@ impl View {
             let named = layout
                 .mounted_masks()
                 .filter(|path| masks.named.contains(*path));
-            // A command in another cell can remove the mount point of a grant in the shared /tmp.
+            // A command in another cell can remove the mount point of a grant in a private folder.
             let grants = layout.grants.iter().map(|grant| &grant.path);
-            let in_tmp = grants
-                .filter(|path| path.starts_with("/tmp") && !is_below_any(&masks.protected, path));
-            layout.recheck = named.chain(in_tmp).cloned().collect();
+            let is_exposed = |path: &&PathBuf| {
+                layout
+                    .private_folders()
+                    .any(|folder| path.starts_with(folder))
+                    && !is_below_any(&masks.protected, path)
+            };
+            layout.recheck = named.chain(grants.filter(is_exposed)).cloned().collect();
         }
         Ok(())
     }

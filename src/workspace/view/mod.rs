@@ -2,21 +2,28 @@
 //!
 //! Making a view changes nothing on the disk.
 
+mod additions;
 mod appearances;
 mod carve;
 mod coverage;
 mod git_settings;
 mod grants;
+mod home;
 mod masks;
 mod sockets;
 mod supervision;
+mod surroundings;
+mod toolchains;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use self::additions::Additions;
+pub use self::additions::Variables;
 pub use self::coverage::{Coverage, Uncovered};
-pub use self::git_settings::GitVariables;
+pub use self::git_settings::{BROKER_ARGUMENT, GitVariables};
 pub use self::grants::create_missing_folders;
+pub use self::home::HomeFolder;
 use self::sockets::HostSockets;
 pub use self::supervision::ABI_WITH_MOVES;
 use super::patterns::MaskList;
@@ -81,6 +88,8 @@ pub struct ViewInputs<'a> {
     pub scan: Option<&'a Scan>,
     pub scratch: Option<&'a Scratch>,
     pub landlock_abi: u32,
+    /// The certificate of the proxy's own authority, if the profile has a credential.
+    pub authority: Option<&'a [u8]>,
 }
 
 /// A path that the scan does not follow, and its state when the view was made.
@@ -98,6 +107,8 @@ pub struct View {
     pub is_supervised: bool,
     pub layout: Layout,
     pub git_variables: Option<GitVariables>,
+    pub variables: Variables,
+    pub home: Option<HomeFolder>,
     generation: u64,
     dependencies: Vec<Dependency>,
     /// Only where they have to be masked.
@@ -125,6 +136,7 @@ pub fn preview(profile: &Profile, landlock_abi: u32) -> Result<Layout, ViewError
         masks: &masks,
         scan: Some(&scan),
         scratch: None,
+        authority: None,
         landlock_abi,
     };
     Ok(View::new(profile, &inputs)?.layout)
@@ -137,15 +149,21 @@ impl View {
         view.is_supervised = inputs.is_supervised;
         if inputs.level != Level::Off {
             let git = view.plan_git(profile, inputs)?;
-            view.add_grants(
-                profile,
-                inputs,
-                git.as_ref().map_or(&[], |git| &git.readable),
-            )?;
-            view.add_masks(profile, inputs)?;
+            let mut additions = Additions::default();
+            additions
+                .readable
+                .extend(git.iter().flat_map(|git| git.readable.clone()));
+            view.plan_home(profile, inputs);
+            view.plan_toolchains(profile, &mut additions);
+            view.plan_surroundings(profile, inputs, &mut additions);
+            view.add_grants(profile, inputs, &additions)?;
+            view.add_other_names(profile);
+            view.place_files(&mut additions, profile, inputs);
+            view.add_masks(profile, inputs, additions)?;
             if let Some(git) = git {
                 view.add_git_settings(git, profile, inputs);
             }
+            view.settle_home(inputs);
         }
         if inputs.level.is_landlock_only() {
             view.add_bare_grants();
@@ -160,6 +178,8 @@ impl View {
             is_supervised: false,
             layout,
             git_variables: None,
+            variables: Variables::default(),
+            home: None,
             generation: 0,
             dependencies: Vec::new(),
             host_sockets: None,

@@ -1,6 +1,6 @@
 //! Tells a supervisor where to act, and what to protect there.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::masks::Masks;
 use super::{View, ViewInputs};
@@ -92,9 +92,12 @@ impl View {
             .map(|grant| grant.path.clone())
             .filter(|path| Some(&**path) != scratch)
             .collect();
-        let private = ["/tmp", "/dev/shm"].map(Path::new).into_iter();
-        let private = private
-            .filter(|folder| inputs.level == Level::Namespaces && !self.layout.is_granted(folder));
+        // The innermost first, since one may lie in another.
+        let private = self
+            .layout
+            .private_folders()
+            .rev()
+            .filter(|_| inputs.level == Level::Namespaces);
         for folder in private.chain(scratch) {
             if inputs.landlock_abi < ABI_WITH_MOVES
                 || roots.iter().any(|root| root.starts_with(folder))

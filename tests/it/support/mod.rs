@@ -3,6 +3,7 @@
 mod client;
 mod project;
 mod timing;
+pub mod tls;
 pub mod web;
 
 use std::time::{Duration, Instant};

@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-/// Answers every request with its request line and Host header. Returns its port.
+/// Answers every request with its request line, its Host header and then its whole head. Returns its
+/// port.
 pub fn echo_server() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -17,7 +18,7 @@ pub fn echo_server() -> u16 {
             let host = head
                 .iter()
                 .find(|line| line.to_lowercase().starts_with("host:"));
-            let body = format!("echo {:?} {host:?}", head.first());
+            let body = format!("echo {:?} {host:?} {head:?}", head.first());
             let _ = write!(
                 stream,
                 "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",

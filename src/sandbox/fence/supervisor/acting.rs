@@ -25,10 +25,10 @@ pub struct Acting<'a> {
 
 impl Rules {
     /// A new line to the server, for the purpose that `reply` names.
-    pub fn connect(&self, reply: &CellReply) -> io::Result<Channel> {
+    pub fn connect(&self, reply: &CellReply) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         self.server.send(reply, &[theirs.as_fd()])?;
-        Ok(Channel::new(ours))
+        Ok(ours)
     }
 }
 
@@ -41,7 +41,7 @@ impl Session {
     ) -> io::Result<T> {
         let channel = match &mut self.inquiries {
             Some(channel) => channel,
-            empty => empty.insert(rules.connect(&CellReply::HasInquiries)?),
+            empty => empty.insert(Channel::new(rules.connect(&CellReply::HasInquiries)?)),
         };
         let path = path.into();
         channel.send(&Inquiry { path, topic }, &[])?;

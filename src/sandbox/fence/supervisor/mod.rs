@@ -201,9 +201,8 @@ impl Rules {
             .grants
             .iter()
             .filter(|grant| grant.access == Access::Write && !grant.is_device());
-        let private = ["/tmp", "/dev/shm", "/dev/pts"]
-            .map(PathBuf::from)
-            .into_iter()
+        let private = (layout.private_folders().map(PathBuf::from))
+            .chain(["/dev/pts".into()])
             .filter(|_| has_mounts);
         let umask = rustix::process::umask(Mode::empty());
         rustix::process::umask(umask);

@@ -13,6 +13,8 @@ use super::paths::{Entry, Name, Naming, Object, Target};
 use super::turns::Turn;
 use super::{Answer, Done, Halt, Supervised, named_pipes};
 use crate::model::paths::is_under_any;
+use crate::sandbox::broker::BROKER_PATH;
+use crate::sandbox::wire::CellReply;
 
 use crate::sys::fs::Stamp;
 use crate::workspace::protection::{Act, Leave};
@@ -46,6 +48,10 @@ pub(super) fn descriptor(file: impl Into<std::os::fd::OwnedFd>, flags: OFlags) -
 
 impl Supervised<'_> {
     pub(super) fn open(&mut self, name: &Name, flags: OFlags, mode: Mode) -> Answer {
+        if name.path == Path::new(BROKER_PATH) && is_for_writing(flags) {
+            self.requester.confirm()?;
+            return descriptor(self.rules.connect(&CellReply::WantsBroker)?, flags);
+        }
         let changes = changes_content(flags) || flags.contains(OFlags::CREATE);
         if flags.contains(OFlags::PATH) || !(changes || self.rules.checks_reads) {
             return Err(Halt::LetThrough);

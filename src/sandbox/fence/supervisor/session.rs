@@ -102,7 +102,7 @@ impl Session {
         let journal = match self.journal.take() {
             Some(journal) => journal,
             None => {
-                let mut channel = rules.connect(&CellReply::WantsJournal)?;
+                let mut channel = Channel::new(rules.connect(&CellReply::WantsJournal)?);
                 channel.receive::<Result<(), OsError>>()??;
                 let file = channel.take_descriptors().pop().ok_or(Errno::MFILE)?;
                 Journal::new(rules.scope.clone(), File::from(file), ServerKeeper(channel))
