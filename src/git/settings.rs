@@ -129,9 +129,11 @@ impl Setting {
             && !NAMED_BY_THE_OWNER.contains(&&*self.section)
             && !["true", "false"].contains(&&*value);
         let is_proxy_login = self.name == "proxy" && value.contains('@');
+        // The signing key's setting holds only a name or a public key.
+        let is_free_text = self.section == "branch" || self.is("user", "signingkey");
         let is_secret = is_named_secret
             || is_proxy_login
-            || (self.section != "branch" && (holds_a_token(&value) || has_secret_argument(&value)));
+            || (!is_free_text && (holds_a_token(&value) || has_secret_argument(&value)));
         (!is_secret).then_some(cleaned)
     }
 }

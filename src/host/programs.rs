@@ -173,6 +173,12 @@ fn add_program(installation: &mut Installation, program: &Path, folders: &[PathB
 
 /// Adds the installation around a program that lies in a `bin` folder.
 fn add_prefix_of(installation: &mut Installation, program: &Path) {
+    // A Node package needs the rest of itself, and the packages beside it.
+    let packages = program
+        .ancestors()
+        .filter(|folder| folder.ends_with("node_modules"))
+        .last();
+    installation.read.extend(packages.map(Path::to_owned));
     let is_bin = |folder: &&Path| {
         ["bin", "sbin", "shims"]
             .iter()

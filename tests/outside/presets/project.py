@@ -18,12 +18,16 @@ def write(folder: Path, files: dict[str, str]) -> None:
         (folder / name).write_text(text)
 
 
+def files_in(folder: Path) -> set[Path]:
+    return {path for path in folder.rglob("*") if path.is_file()}
+
+
 @dataclass
 class Reply:
     outcome: str
     exit_code: int | None
     text: str
-    was_asked: bool
+    question: str
 
     def ok(self) -> str:
         assert self.exit_code == 0, self.text
@@ -56,6 +60,10 @@ class Project:
         write(self.work, files)
         self.on_host(f"{self.binary} init")
 
+    def use(self, folder: str) -> None:
+        """Puts one of the installed tools' folders first on the owner's PATH."""
+        self.env["PATH"] = f"{os.environ['TOOLS']}/{folder}:{self.env['PATH']}"
+
     def grant_port(self, port: int) -> None:
         """Lets an allowed name lead to a mock. Which names are allowed is still up to the rules under test."""
         self.settings.append(f'sandbox.network=["127.0.0.1:{port}"]')
@@ -68,12 +76,12 @@ class Project:
         self.on_host(f"chown -R {user}:{user} {self.root}")
 
     def call(self, line: str, *, approve: bool = False) -> Reply:
-        """Each call has a new server, and so a new /tmp: only the workspace and the shared caches carry over."""
+        """Each call has a new server, and so a new /tmp: only the workspace and the caches carry over."""
         return asyncio.run(self._call(line, approve))
 
     def approved(self, line: str) -> Reply:
         reply = self.call(line, approve=True)
-        assert reply.was_asked, reply.text
+        assert reply.question, reply.text
         return reply
 
     async def _call(self, line: str, approve: bool) -> Reply:
@@ -90,4 +98,4 @@ class Project:
             result = await client.call_tool("shell_execute", {"line": line})
         text = "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
         fields = result.structured_content
-        return Reply(fields["outcome"], fields["exitCode"], text, bool(questions))
+        return Reply(fields["outcome"], fields["exitCode"], text, "".join(questions))
