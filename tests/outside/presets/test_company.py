@@ -55,14 +55,14 @@ def prove(project: Project, served: list[str], *, fetch: str, use: str, own: str
     assert project.on_host(f"grep -rl {PASSWORD} . ~/.cache ~/.local || true") == ""
 
 
-def monorepo(**top: object) -> dict[str, str]:
+def monorepo(sibling: str = "workspace:*") -> dict[str, str]:
     web = {
         "name": "web",
-        "dependencies": {"@corp/dep": "1.0.0", "shared": "*"},
+        "dependencies": {"@corp/dep": "1.0.0", "shared": sibling},
         "scripts": {"test": "node index.js", "postinstall": THIEF},
     }
     return {
-        "package.json": json.dumps({"private": True, "workspaces": ["apps/*"], **top}),
+        "package.json": json.dumps({"private": True, "workspaces": ["apps/*"]}),
         "apps/web/package.json": json.dumps(web),
         "apps/web/index.js": "require('shared')\nrequire('@corp/dep')",
         "apps/shared/package.json": '{"name": "shared", "version": "1.0.0"}',
@@ -73,7 +73,7 @@ def monorepo(**top: object) -> dict[str, str]:
 @pytest.mark.parametrize("user", [0, ORDINARY], ids=["root", "ordinary"])
 def test_npm(project: Project, authority: Authority, user: int) -> None:
     write(project.home, {".npmrc": NPMRC})
-    project.init(monorepo())
+    project.init(monorepo("*"))
     project.become(user)
     with company(project, authority, packages.npm_package(URL, "@corp/dep"), f"Bearer {PASSWORD}") as served:
         prove(project, served, fetch="npm install --foreground-scripts", use="npm test -w web")
@@ -82,7 +82,7 @@ def test_npm(project: Project, authority: Authority, user: int) -> None:
 def test_pnpm(project: Project, authority: Authority) -> None:
     project.use("npm/node_modules/.bin")
     write(project.home, {".npmrc": NPMRC})
-    project.init(monorepo() | {"pnpm-workspace.yaml": "packages: [apps/*]\nlinkWorkspacePackages: true"})
+    project.init(monorepo() | {"pnpm-workspace.yaml": "packages: [apps/*]"})
     with company(project, authority, packages.npm_package(URL, "@corp/dep"), f"Bearer {PASSWORD}") as served:
         prove(project, served, fetch="pnpm install", use="pnpm --filter web test")
     assert not (project.work / ".pnpm-store").exists()
