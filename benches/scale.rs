@@ -1,9 +1,12 @@
 //! Each feature at a usual size and a much larger one, side by side. See docs/performance.md.
 
 mod driver;
+#[path = "../tests/it/support/tls.rs"]
+mod tls;
 
 use std::io::{Read, Write};
 use std::process::Stdio;
+use std::sync::Arc;
 
 use driver::{
     HttpSession, Place, Session, Wire, is_wanted, milliseconds, our_binary, side_by_side,
@@ -333,6 +336,40 @@ fn proxy() {
     }
 }
 
+/// Over HTTPS: with no proxy, through a tunnel, and with a credential.
+fn credentials() {
+    let answer = |head: &str| {
+        let megabytes: usize = head[5..].split(' ').next().unwrap().parse().unwrap();
+        let start = format!("HTTP/1.1 200 OK\r\nContent-Length: {megabytes}000000\r\n\r\n");
+        let block = Arc::<str>::from(driver::sample_text(1_000_000));
+        [start.into()].into_iter().chain(vec![block; megabytes]).collect()
+    };
+    let (place, server) = (Place::new(), tls::TlsServer::start(&["localhost"], answer));
+    place.write("../authority.pem", &server.authority);
+    let host = format!("['localhost:{}']", server.port);
+    let settings = [
+        "sandbox.network=['host']".into(),
+        format!("sandbox.network={host}"),
+        format!("credentials.api={{hosts={host},env='TOKEN',from={{env='REAL'}}}}"),
+    ];
+    let mut sessions = settings.map(|setting| {
+        let mut command = place.command(our_binary());
+        command.args(["--allow", "curl", "--set", &setting]).env("REAL", "a-token-of-24-characters");
+        command.env("SSL_CERT_FILE", place.path("../authority.pem"));
+        Session::start(command, Wire::Pipes, true)
+    });
+    for megabytes in [0, 10, 300] {
+        let url = format!("https://localhost:{}/{megabytes}", server.port);
+        let line = format!("curl -sf -o /dev/null -H 'Authorization: shellfence-api-placeholder' {url}");
+        let call = sessions[0].execute(json!({ "line": line }));
+        row(
+            &format!("{megabytes} MB over HTTPS direct; by the proxy; with a credential, ms"),
+            &side_by_side(3, 7, 1, |at| sessions[at].time(&call)),
+        );
+    }
+    assert!(server.take_requests().contains("a-token-of-24-characters"));
+}
+
 fn terminal() {
     let place = Place::new();
     let record = include_str!("../tests/formats/v1/audit.jsonl")
@@ -375,7 +412,7 @@ fn terminal() {
 }
 
 fn main() {
-    let sections: [(&str, fn()); 8] = [
+    let sections: [(&str, fn()); 9] = [
         ("inputs", inputs),
         ("rules", rules),
         ("presets", presets),
@@ -383,6 +420,7 @@ fn main() {
         ("jobs", jobs),
         ("http", http),
         ("proxy", proxy),
+        ("credentials", credentials),
         ("terminal", terminal),
     ];
     sections

@@ -9,7 +9,7 @@ const PLACEHOLDER: &str = "shellfence-api-placeholder";
 const BEARER: &str = "curl -sS -H \"Authorization: Bearer $API_TOKEN\"";
 
 /// Sends each request's head back, in a header and seven bytes at a time in the body.
-fn echo(head: &str) -> Vec<String> {
+fn echo(head: &str) -> Vec<std::sync::Arc<str>> {
     let path = head.split(' ').nth(1).unwrap();
     let extra = match path.split_once("?to=") {
         Some((_, url)) => format!("302 Found\r\nLocation: {url}"),
@@ -24,7 +24,7 @@ fn echo(head: &str) -> Vec<String> {
         .as_bytes()
         .chunks(7)
         .map(|piece| String::from_utf8_lossy(piece).into());
-    [start].into_iter().chain(body).collect()
+    [start.into()].into_iter().chain(body).collect()
 }
 
 fn mock() -> TlsServer {

@@ -19,13 +19,13 @@ impl TlsServer {
     /// `answer` gets a request's head, and gives the response in pieces that are sent one by one.
     pub fn start(
         names: &[&str],
-        answer: impl Fn(&str) -> Vec<String> + Send + Sync + 'static,
+        answer: impl Fn(&str) -> Vec<Arc<str>> + Send + Sync + 'static,
     ) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params
             .distinguished_name
-            .push(rcgen::DnType::CommonName, super::marker());
+            .push(rcgen::DnType::CommonName, uuid::Uuid::new_v4().to_string());
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
         let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
@@ -68,7 +68,7 @@ impl TlsServer {
                         let _ = stream
                             .write_all(piece.as_bytes())
                             .and_then(|()| stream.flush());
-                        std::thread::sleep(std::time::Duration::from_millis(1));
+                        
                     }
                     stream.conn.send_close_notify();
                     let _ = stream.flush();
