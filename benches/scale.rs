@@ -342,7 +342,10 @@ fn credentials() {
         let megabytes: usize = head[5..].split(' ').next().unwrap().parse().unwrap();
         let start = format!("HTTP/1.1 200 OK\r\nContent-Length: {megabytes}000000\r\n\r\n");
         let block = Arc::<str>::from(driver::sample_text(1_000_000));
-        [start.into()].into_iter().chain(vec![block; megabytes]).collect()
+        [start.into()]
+            .into_iter()
+            .chain(vec![block; megabytes])
+            .collect()
     };
     let (place, server) = (Place::new(), tls::TlsServer::start(&["localhost"], answer));
     place.write("../authority.pem", &server.authority);
@@ -354,13 +357,16 @@ fn credentials() {
     ];
     let mut sessions = settings.map(|setting| {
         let mut command = place.command(our_binary());
-        command.args(["--allow", "curl", "--set", &setting]).env("REAL", "a-token-of-24-characters");
+        command
+            .args(["--allow", "curl", "--set", &setting])
+            .env("REAL", "a-token-of-24-characters");
         command.env("SSL_CERT_FILE", place.path("../authority.pem"));
         Session::start(command, Wire::Pipes, true)
     });
     for megabytes in [0, 10, 300] {
         let url = format!("https://localhost:{}/{megabytes}", server.port);
-        let line = format!("curl -sf -o /dev/null -H 'Authorization: shellfence-api-placeholder' {url}");
+        let line =
+            format!("curl -sf -o /dev/null -H 'Authorization: shellfence-api-placeholder' {url}");
         let call = sessions[0].execute(json!({ "line": line }));
         row(
             &format!("{megabytes} MB over HTTPS direct; by the proxy; with a credential, ms"),

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{AUDIT_VERSION, CallRecord, ResultType, StartRecord, now};
 use crate::model::plan::{Plan, Redirect};
-use crate::model::redact::{redact_argv, redact_text};
+use crate::model::redact::{redact_argv, redact_script, redact_text};
 use crate::model::{Changes, Level, Outcome, Status, text};
 use crate::policy::{Permit, Refusal};
 
@@ -58,6 +58,10 @@ impl Entry {
         };
         let redirects = plan.stages().flat_map(|stage| &stage.redirects);
         self.record.argv = redact_argv(&plan.words());
+        self.record.line = plan
+            .stages()
+            .find_map(|stage| stage.script.as_deref())
+            .map(redact_script);
         self.record.directory = Some(text::clip(&plan.directory.to_string_lossy(), 4096).into());
         self.record.redirections = redirects.take(MAX_REDIRECTIONS).map(show).collect();
         self.record.requests = plan
@@ -77,6 +81,7 @@ impl Entry {
     pub fn note_refusal(&mut self, refusal: &Refusal) {
         self.record.rule = refusal.rule().map(String::from);
         self.record.refused = redact_argv(refusal.argv());
+        self.record.reason = refusal.reason().map(|reason| redact_text(reason).into());
     }
 
     /// Gives the call the id that ties its two records together.

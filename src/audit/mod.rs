@@ -1,5 +1,6 @@
 //! The audit log: redacted JSON lines on what each call asked for, and on what came of it.
 
+pub mod chain;
 mod entry;
 mod file;
 mod record;
@@ -40,7 +41,9 @@ impl AuditLog {
     pub fn ensure_writable(&self, snapshot: &Snapshot) -> Result<(), AuditError> {
         let mut slot = self.file.locked();
         match snapshot.audit_file() {
-            Some(path) => AuditFile::ensure_open(&mut slot, path, &snapshot.writable),
+            Some(path) => {
+                AuditFile::ensure_open(&mut slot, path, snapshot.audit_bytes(), &snapshot.writable)
+            }
             None => {
                 *slot = None;
                 Ok(())

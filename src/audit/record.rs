@@ -7,7 +7,7 @@ use crate::model::{Changes, Level};
 
 pub const AUDIT_VERSION: u32 = 1;
 
-/// One line of the audit log.
+/// One line of the audit log. In a file, it also has `prev` and `hash`, which chain it to the line before.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event")]
 #[schemars(title = "shellfence audit record")]
@@ -92,6 +92,9 @@ pub struct CallRecord {
     pub result_type: ResultType,
     /// The whole call with its operators, redacted.
     pub argv: Vec<String>,
+    /// The start of a script as it was written, redacted, and without its here-documents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<String>,
     pub directory: Option<String>,
     pub redirections: Vec<String>,
     /// The exit code, or minus the signal's number.
@@ -131,6 +134,9 @@ pub struct CallRecord {
     pub refused: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The policy's own words for a refusal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// What happened at the fence: limits reached, and connections or changes that were refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

@@ -58,6 +58,9 @@ pub struct PolicyOptions {
     /// The policy file, TOML or YAML. A file that is named is trusted
     #[arg(long, global = true, value_name = "FILE")]
     pub policy: Option<PathBuf>,
+    /// Use the nearest trusted policy at or above the working directory
+    #[arg(long, global = true, conflicts_with_all = ["policy", "workspace"])]
+    pub project: bool,
     /// The folder that commands work in
     #[arg(long, global = true, value_name = "DIR")]
     pub workspace: Option<String>,
@@ -80,6 +83,8 @@ pub enum Command {
         #[arg(long)]
         strict: bool,
     },
+    /// Make this the only shell of a client, for this project. Runs `init` if there is no policy
+    Setup(SetupOptions),
     /// Validate the policy and run its examples
     Check,
     /// Show the verdict on a command and why. Runs nothing
@@ -125,6 +130,21 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
     Man,
+}
+
+#[derive(Debug, Args)]
+pub struct SetupOptions {
+    /// Without one, list those that are found
+    pub client: Option<super::setup::Client>,
+    /// Show the change, and make none
+    #[arg(long, requires = "client")]
+    pub print: bool,
+    /// Take the set-up back. The policy stays
+    #[arg(long, requires = "client")]
+    pub remove: bool,
+    /// Change a file outside the project without asking
+    #[arg(long, requires = "client")]
+    pub yes: bool,
 }
 
 #[derive(Debug, Args)]
@@ -181,6 +201,9 @@ pub struct AuditFilter {
     /// Print rules that would allow what was refused
     #[arg(long)]
     pub suggest: bool,
+    /// Check that no record was altered or removed
+    #[arg(long, conflicts_with_all = ["suggest", "result", "tool", "grep", "since", "last"])]
+    pub verify: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -231,6 +254,13 @@ impl PolicyOptions {
             .clone()
             .or(variable("MCP_SHELL_POLICY")?.map(PathBuf::from));
         let mut sources = Sources::new(here.clone(), file.as_deref(), layers);
+        if let Some(folder) = self
+            .project
+            .then(|| crate::trust::find_project(&here))
+            .flatten()
+        {
+            sources.search_folder = folder.into();
+        }
         sources.schema_files = schema_files
             .iter()
             .map(|file| user::absolute(&here, file))

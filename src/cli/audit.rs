@@ -1,8 +1,9 @@
 //! `shellfence audit`: the log as a table.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::SystemTime;
 
 use indexmap::IndexMap;
@@ -11,10 +12,14 @@ use serde::Serialize;
 use super::arguments::AuditFilter;
 use super::suggestions::Suggestions;
 use super::{CliError, Result};
-use crate::audit::{AuditRecord, ResultType};
+use crate::audit::{AuditRecord, CallRecord, ResultType, chain};
 use crate::config::Sources;
 use crate::model::text::{self, visible};
 use crate::trust::inspect;
+
+const MAX_FAULTS: usize = 20;
+/// The width of the columns before the command.
+const INDENT: usize = 52;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -51,6 +56,59 @@ struct Row<'a> {
     exit_code: Option<i32>,
     seconds: f64,
     command: String,
+    /// Each on a line of its own below the row, after its label.
+    details: Vec<(&'static str, String)>,
+}
+
+pub fn verify(sources: &Sources, filter: &AuditFilter, out: &mut impl Write) -> Result {
+    let log = match &filter.file {
+        Some(file) => file.clone(),
+        None => inspect(sources)?
+            .snapshot
+            .audit_file()
+            .ok_or(CliError::NoAuditFile)?
+            .into(),
+    };
+    let found = chain::verify(&log).map_err(|error| CliError::CannotRead(log.clone(), error))?;
+    for (file, line, fault) in found.faults.iter().take(MAX_FAULTS) {
+        writeln!(out, "{}:{line}: {fault}", file.display())?;
+    }
+    if found.unchained > 0 {
+        writeln!(
+            out,
+            "The first {} lines are from before the chain, and cannot be checked.",
+            found.unchained
+        )?;
+    }
+    match found.latest_hash {
+        _ if !found.faults.is_empty() => writeln!(
+            out,
+            "The log has been changed. Faults: {}.",
+            found.faults.len()
+        )?,
+        None => writeln!(
+            out,
+            "{} has no chained records, so nothing was checked.",
+            log.display()
+        )?,
+        Some(hash) => {
+            writeln!(
+                out,
+                "The chain is whole. Records: {}. The latest hash: {hash}",
+                found.chained
+            )?;
+            if !found.has_head {
+                writeln!(
+                    out,
+                    "There is no {}{}, so records may be missing from the end.",
+                    log.display(),
+                    chain::HEAD_ENDING
+                )?;
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
+    Ok(ExitCode::FAILURE)
 }
 
 pub fn audit(sources: &Sources, filter: &AuditFilter) -> Result<()> {
@@ -59,7 +117,7 @@ pub fn audit(sources: &Sources, filter: &AuditFilter) -> Result<()> {
         .transpose()?;
     let snapshot = policy.as_ref().map(|policy| &*policy.snapshot);
     let file = filter.file.as_deref().or_else(|| snapshot?.audit_file());
-    let input = open(file.ok_or(CliError::NoAuditFile)?)?;
+    let input = open(file.ok_or(CliError::NoAuditFile)?, filter.file.is_some())?;
     let since = earliest_time(filter);
     let mut out = BufWriter::new(io::stdout().lock());
     if let Some(snapshot) = snapshot.filter(|_| filter.suggest) {
@@ -70,20 +128,29 @@ pub fn audit(sources: &Sources, filter: &AuditFilter) -> Result<()> {
             }
             Ok(())
         })?;
-        suggestions.print(&mut out)?;
+        suggestions.print(sources, snapshot, &mut out)?;
     } else {
         print_table(input, filter, &since, &mut out)?;
     }
     Ok(out.flush()?)
 }
 
-fn open(file: &Path) -> Result<Box<dyn BufRead>> {
+/// With its rotated files before it. The policy's own log need not exist yet.
+fn open(file: &Path, must_exist: bool) -> Result<Box<dyn BufRead>> {
     if file.as_os_str() == "-" {
         return Ok(Box::new(io::stdin().lock()));
     }
-    let opened =
-        std::fs::File::open(file).map_err(|error| CliError::CannotRead(file.into(), error))?;
-    Ok(Box::new(BufReader::new(opened)))
+    let mut files = chain::files_of(file);
+    if files.is_empty() && must_exist {
+        files.push(file.into());
+    }
+    let mut whole: Box<dyn Read> = Box::new(io::empty());
+    for file in files {
+        let opened =
+            std::fs::File::open(&file).map_err(|error| CliError::CannotRead(file, error))?;
+        whole = Box::new(whole.chain(opened));
+    }
+    Ok(Box::new(BufReader::new(whole)))
 }
 
 /// In RFC 3339, which sorts as text. Empty if there is no bound.
@@ -166,7 +233,11 @@ impl<'a> Row<'a> {
                 result: call.result_type.into(),
                 exit_code: call.return_code,
                 seconds: call.duration,
-                command: show_command(&call.tool, &call.argv),
+                command: call
+                    .line
+                    .clone()
+                    .unwrap_or_else(|| show_command(&call.tool, &call.argv)),
+                details: details_of(call),
             },
             AuditRecord::Start(start) => Self {
                 time: &start.timestamp,
@@ -175,6 +246,7 @@ impl<'a> Row<'a> {
                 exit_code: None,
                 seconds: 0.0,
                 command: show_command(&start.tool, &start.argv),
+                details: Vec::new(),
             },
             AuditRecord::Network(refusal) => Self {
                 time: &refusal.timestamp,
@@ -183,6 +255,7 @@ impl<'a> Row<'a> {
                 exit_code: None,
                 seconds: 0.0,
                 command: format!("[network] {}:{}", refusal.host, refusal.port),
+                details: vec![("refused", refusal.reason.clone())],
             },
             AuditRecord::Credential(used) => Self {
                 time: &used.timestamp,
@@ -194,6 +267,7 @@ impl<'a> Row<'a> {
                     "[credential {}] {} {}",
                     used.credential, used.action, used.target
                 ),
+                details: Vec::new(),
             },
         }
     }
@@ -218,11 +292,32 @@ impl<'a> Row<'a> {
         let time = self.time.get(..19).unwrap_or(self.time).replace('T', " ");
         let result = text::name_of(&self.result);
         let code = self.exit_code.map_or("-".into(), |code| code.to_string());
-        visible(&format!(
-            "{time:<19}  {result:<13}  {code:>4}  {seconds:>8.3}  {command}"
-        ))
-        .into()
+        let row = format!("{time:<19}  {result:<13}  {code:>4}  {seconds:>8.3}  {command}");
+        let details = self
+            .details
+            .iter()
+            .map(|(label, text)| format!("\n{:INDENT$}  {label}: {}", "", visible(text)));
+        visible(&row).into_owned() + &details.collect::<String>()
     }
+}
+
+fn details_of(call: &CallRecord) -> Vec<(&'static str, String)> {
+    let mut details = Vec::from_iter(
+        call.changes
+            .iter()
+            .map(|changes| ("changes", changes.to_string())),
+    );
+    details.extend((!call.hosts.is_empty()).then(|| ("reached", text::list(&call.hosts))));
+    if call.result_type == ResultType::Rejected {
+        let rule = call.rule.as_ref().map(|rule| format!("Rule: {rule}."));
+        let parts: Vec<_> = [call.error.clone(), rule, call.reason.clone()]
+            .into_iter()
+            .flatten()
+            .collect();
+        details.push(("refused", parts.join(" ")));
+    }
+    details.extend(call.notes.iter().map(|note| ("note", note.clone())));
+    details
 }
 
 fn show_command(tool: &str, argv: &[String]) -> String {

@@ -94,10 +94,11 @@ pub fn doctor(sources: &Sources, out: &mut impl Write) -> Result {
     } else {
         mode
     };
-    let sources = || test_policy(&workspace, tested_mode, own.wants_supervisor);
-    let holds = serve::with_service(sources, None, async |service| {
+    let for_test = || test_policy(&workspace, tested_mode, own.wants_supervisor);
+    let holds = serve::with_service(for_test, None, async |service| {
         examine(&service, &workspace, out).await
     })?;
+    super::setup::report(sources, out)?;
     if mode == Mode::Off {
         writeln!(
             out,

@@ -48,7 +48,15 @@ pub enum CliError {
     CannotWrite(PathBuf, io::Error),
     #[error("{}: {}", .0.display(), cause(.1))]
     CannotRead(PathBuf, io::Error),
-    #[error("the policy sets no `audit.file`; name the log to read, or - for standard input")]
+    #[error("{}: {}. Nothing was changed; mend that file, and run this again", .0.display(), .1)]
+    ClientSettings(PathBuf, String),
+    #[error("the record of this set-up, in the state folder, cannot be used: {}", cause(.0))]
+    SetupRecord(io::Error),
+    #[error("nothing was changed; answer y, or pass --yes")]
+    NotAgreed,
+    #[error(
+        "the policy sets neither `audit.file` nor `audit.size`; name the log to read, or - for standard input"
+    )]
     NoAuditFile,
     #[error("this policy has only template tools, and `run` needs an allowed command")]
     OnlyTemplates,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Result;
-use crate::config::{Decision, Rule};
+use crate::config::{Decision, Rule, shared};
 
 use crate::model::text::{self, visible};
 use crate::model::{Mode, NetworkGrant, Profile};
@@ -28,6 +28,8 @@ const OUTER_NOTE: &str = "On a host without user namespaces, `outer` hides and p
 #[derive(Serialize)]
 struct Explanation {
     decision: Decision,
+    /// The files that the policy is made of, the weakest first.
+    layers: Vec<String>,
     stages: Vec<StageReport>,
     notes: Vec<String>,
 }
@@ -93,6 +95,7 @@ pub fn explain(
             notes.push(error.to_string());
             let explanation = Explanation {
                 decision: Decision::Deny,
+                layers: snapshot.layers.iter().map(show_path).collect(),
                 stages: Vec::new(),
                 notes,
             };
@@ -121,6 +124,7 @@ pub fn explain(
     notes.extend(policy.withheld.iter().map(ToString::to_string));
     let explanation = Explanation {
         decision: verdict.decision(),
+        layers: snapshot.layers.iter().map(show_path).collect(),
         stages,
         notes,
     };
@@ -250,6 +254,14 @@ impl Explanation {
             return writeln!(out);
         }
         writeln!(out, "{}", self.decision.name())?;
+        let is_shared = |file: &String| shared::owners_files().contains(&file.into());
+        if self.layers.len() > 1 || self.layers.iter().any(is_shared) {
+            writeln!(
+                out,
+                "layers, the weakest first: {}",
+                visible(&text::list(&self.layers))
+            )?;
+        }
         for note in &self.notes {
             writeln!(out, "note: {}", visible(note))?;
         }

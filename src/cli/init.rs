@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{CliError, Result};
 use crate::config::{Preset, Sources};
@@ -55,6 +55,50 @@ pub fn init(
     is_strict: bool,
     out: &mut impl Write,
 ) -> Result<()> {
+    let file = write_policy(sources, chosen, is_strict, out)?;
+    let server = serde_json::json!({
+        "command": std::env::current_exe()?.to_string_lossy(),
+        "args": ["--policy", file.to_string_lossy()],
+    });
+    Ok(writeln!(
+        out,
+        "\nNext, `shellfence setup CLIENT` makes this the client's only shell. `shellfence setup` lists them.\n\
+         Any other client takes:\n  {{\"mcpServers\":{{\"shellfence\":{server}}}}}"
+    )?)
+}
+
+/// Writes the policy, and trusts it.
+pub fn write_policy(
+    sources: &Sources,
+    chosen: Vec<Preset>,
+    is_strict: bool,
+    out: &mut impl Write,
+) -> Result<PathBuf> {
+    let (file, content) = draft(sources, chosen, is_strict, out)?;
+    std::fs::File::create_new(&file)
+        .and_then(|mut new| new.write_all(content.as_bytes()))
+        .map_err(|error| CliError::CannotWrite(file.clone(), error))?;
+    let presets = content
+        .lines()
+        .find_map(|line| line.strip_prefix("presets = "))
+        .unwrap_or_default();
+    writeln!(
+        out,
+        "Wrote {} with the presets {}.",
+        file.display(),
+        presets.replace(['[', ']', '"'], "")
+    )?;
+    super::trust::accept(sources, &file, false, out)?;
+    Ok(file)
+}
+
+/// The policy's path and its text.
+pub fn draft(
+    sources: &Sources,
+    chosen: Vec<Preset>,
+    is_strict: bool,
+    out: &mut impl Write,
+) -> Result<(PathBuf, String)> {
     let candidates = sources.candidates();
     if let Some(existing) = candidates
         .iter()
@@ -72,14 +116,7 @@ pub fn init(
     } else {
         chosen
     };
-    let content = policy_text(&presets, is_strict);
-    std::fs::File::create_new(file)
-        .and_then(|mut new| new.write_all(content.as_bytes()))
-        .map_err(|error| CliError::CannotWrite(file.clone(), error))?;
-    let names = text::list(presets.iter().map(|preset| preset.name()));
-    writeln!(out, "Wrote {} with the presets {names}.", file.display())?;
-    super::trust::accept(sources, file, false, out)?;
-    Ok(out.write_all(client_snippets(&std::env::current_exe()?, file).as_bytes())?)
+    Ok((file.clone(), policy_text(&presets, is_strict)))
 }
 
 /// Says what each preset was chosen for.
@@ -174,36 +211,14 @@ on_output_limit = "truncate"    # a noisy build runs on
 # network = ["localhost:5432"]     # commands have no network otherwise
 # listen = [3000]                  # lets your browser reach a dev server
 
+[audit]
+size = "64MiB"    # a log in your state folder, which `shellfence audit` shows
+
 # [[rules]]
 # command = ["git", "push"]
 # flags = ["-f", "--force"]
 # decision = "deny"
 # reason = "History is shared."
 "#
-    )
-}
-
-fn client_snippets(binary: &Path, file: &Path) -> String {
-    let binary = binary.to_string_lossy();
-    let file = file.to_string_lossy();
-    let server = serde_json::json!({ "command": binary, "args": ["--policy", file] });
-    let command = shlex::try_join([&*binary, "--policy", &file]).unwrap_or_default();
-    format!(
-        r#"
-Claude Code:
-  claude mcp add shellfence -- {command}
-
-Claude Desktop (claude_desktop_config.json) and Cursor (.cursor/mcp.json):
-  {{"mcpServers":{{"shellfence":{server}}}}}
-
-VS Code (.vscode/mcp.json):
-  {{"servers":{{"shellfence":{server}}}}}
-
-Codex (~/.codex/config.toml):
-  [mcp_servers.shellfence]
-  command = {}
-  args = {}
-"#,
-        server["command"], server["args"],
     )
 }

@@ -12,6 +12,7 @@ mod logging;
 mod run;
 mod schema;
 mod serve;
+mod setup;
 mod suggestions;
 pub mod tool_flags;
 mod trust;
@@ -73,6 +74,7 @@ fn dispatch(words: &[String], stderr: &Arc<Stderr>) -> Result {
     let out = &mut io::stdout();
     match command {
         Command::Init { preset, strict } => init::init(&sources()?, preset, strict, out)?,
+        Command::Setup(options) => setup::setup(&sources()?, &options, out)?,
         Command::Check => check(&sources()?, out)?,
         Command::Explain { json, call } => {
             explain::explain(&inspect(&sources()?)?, call.into_arguments(), json, out)?
@@ -88,6 +90,7 @@ fn dispatch(words: &[String], stderr: &Arc<Stderr>) -> Result {
         Command::Diff { id } => changes::diff(&inspect(&sources()?)?.snapshot, id.as_deref(), out)?,
         Command::Undo { id } => changes::undo(&inspect(&sources()?)?.snapshot, id.as_deref(), out)?,
         Command::Doctor => return doctor::doctor(&sources()?, out),
+        Command::Audit(filter) if filter.verify => return audit::verify(&sources()?, &filter, out),
         Command::Audit(filter) => audit::audit(&sources()?, &filter)?,
         Command::Schema { of } => writeln!(out, "{:#}", schema::schema(of))?,
         Command::Completions { shell } => {
@@ -104,14 +107,35 @@ fn dispatch(words: &[String], stderr: &Arc<Stderr>) -> Result {
 fn parse(own_words: &[String], has_tools: bool) -> Result<Cli> {
     use clap::error::ErrorKind::{DisplayHelp, DisplayVersion};
     // Building the parser takes time that most servers can save.
-    if own_words.len() <= 1 {
-        return Ok(Cli::default());
+    if let [] | [_] | [_, _] = own_words
+        && own_words.get(1).is_none_or(|word| word == "--project")
+    {
+        let mut cli = Cli::default();
+        cli.options.project = own_words.len() == 2;
+        return Ok(cli);
     }
     Cli::try_parse_from(own_words).map_err(|error| match error.kind() {
         DisplayHelp if has_tools => CliError::NotAlone("--help"),
         DisplayVersion if has_tools || own_words.len() > 2 => CliError::NotAlone("--version"),
         _ => error.exit(),
     })
+}
+
+fn print_difference(
+    [old_name, new_name]: [&str; 2],
+    [old, new]: [&str; 2],
+    out: &mut impl Write,
+) -> Result<()> {
+    let difference = similar::TextDiff::from_lines(old, new);
+    for line in difference
+        .unified_diff()
+        .header(old_name, new_name)
+        .to_string()
+        .lines()
+    {
+        writeln!(out, "{}", text::visible(&line.replace('\t', "    ")))?;
+    }
+    Ok(())
 }
 
 fn list_hidden(snapshot: &Snapshot, out: &mut impl Write) -> Result<()> {

@@ -1,13 +1,18 @@
-//! `shellfence audit --suggest`: rules that would allow what was refused.
+//! `shellfence audit --suggest`: rules that would allow what was refused. Each is tried first.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use indexmap::{IndexMap, IndexSet};
 
 use crate::audit::AuditRecord;
+use crate::config::{Decision, Layer, Source, Sources};
 use crate::model::NetworkGrant;
 use crate::model::text::visible;
 use crate::policy::Snapshot;
+
+/// Each takes a compilation of the policy.
+const MAX_RULES: usize = 200;
 
 #[derive(Default)]
 pub struct Suggestions {
@@ -18,7 +23,8 @@ pub struct Suggestions {
 #[derive(Default)]
 struct Tally {
     times_refused: usize,
-    needs_runs_code: bool,
+    /// One that a guard objects to, if there is any, with its folder.
+    example: Option<(Vec<String>, PathBuf)>,
 }
 
 /// A client chose these words, so each is printed as a quoted TOML string and nothing else.
@@ -28,6 +34,28 @@ fn toml_list(words: impl IntoIterator<Item = String>) -> toml::Value {
         .map(|word| visible(&word).into_owned())
         .collect::<Vec<_>>()
         .into()
+}
+
+/// Whether the policy would load with this rule in it, and then run the command.
+fn works(
+    rule: &str,
+    (argv, directory): &(Vec<String>, PathBuf),
+    sources: &Sources,
+    snapshot: &Snapshot,
+) -> bool {
+    let folder = snapshot
+        .file
+        .as_ref()
+        .and_then(|file| file.path.parent())
+        .unwrap_or(&sources.working_dir);
+    let layer = Layer::parse(Source::file("rule.toml".as_ref(), rule.into()), folder);
+    let trial = layer
+        .and_then(|layer| crate::trust::compile(&sources.with_layer(layer), snapshot.file.clone()));
+    trial.is_ok_and(|trial| {
+        let verdict = trial.judge_command(argv, directory);
+        verdict.decision == Decision::Allow
+            && verdict.program.is_some_and(|program| program.exists())
+    })
 }
 
 impl Suggestions {
@@ -59,39 +87,55 @@ impl Suggestions {
                 if let Some(rule) = snapshot.suggest_rule(&call.refused) {
                     let tally = self.commands.entry(rule.command).or_default();
                     tally.times_refused += 1;
-                    tally.needs_runs_code |= rule.needs_runs_code;
+                    if tally.example.is_none() || rule.needs_runs_code {
+                        tally.example = Some((
+                            call.refused,
+                            call.directory
+                                .map_or(snapshot.workspace.clone(), PathBuf::from),
+                        ));
+                    }
                 }
             }
             AuditRecord::Start(_) | AuditRecord::Credential(_) => {}
         }
     }
 
-    pub fn print(mut self, out: &mut impl Write) -> io::Result<()> {
-        if self.commands.is_empty() && self.hosts.is_empty() {
-            return writeln!(out, "# Nothing was refused that a rule would allow.");
-        }
+    pub fn print(
+        mut self,
+        sources: &Sources,
+        snapshot: &Snapshot,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
         self.commands
             .sort_by(|_, a, _, b| b.times_refused.cmp(&a.times_refused));
-        for (command, tally) in self.commands {
-            writeln!(out, "# Times refused: {}", tally.times_refused)?;
-            writeln!(
-                out,
-                "[[rules]]\ncommand = {}\ndecision = \"allow\"",
+        let mut text = String::new();
+        for (command, tally) in self.commands.into_iter().take(MAX_RULES) {
+            let plain = format!(
+                "[[rules]]\ncommand = {}\ndecision = \"allow\"\n",
                 toml_list(command)
-            )?;
-            if tally.needs_runs_code {
-                writeln!(
-                    out,
-                    "# A guard refuses it too, as it can run any code. To permit that:"
-                )?;
-                writeln!(out, "# runs_code = true")?;
+            );
+            let unguarded = format!(
+                "{plain}runs_code = true    # a guard refuses it otherwise, as it can run any code\n"
+            );
+            let is_working = |rule: &String| {
+                tally
+                    .example
+                    .as_ref()
+                    .is_some_and(|example| works(rule, example, sources, snapshot))
+            };
+            if let Some(rule) = [plain, unguarded].into_iter().find(is_working) {
+                text += &format!("# Times refused: {}\n{rule}\n", tally.times_refused);
             }
-            writeln!(out)?;
         }
         if !self.hosts.is_empty() {
-            writeln!(out, "# For [sandbox], or for the rule that needs them:")?;
-            writeln!(out, "# network = {}", toml_list(self.hosts))?;
+            text += &format!(
+                "# For [sandbox], or for the rule that needs them:\n# network = {}\n",
+                toml_list(self.hosts)
+            );
         }
-        Ok(())
+        if text.is_empty() {
+            text += "# Nothing was refused that a rule would allow.\n";
+        }
+        out.write_all(text.as_bytes())
     }
 }

@@ -3,9 +3,11 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::{CliError, Result};
+use indexmap::IndexSet;
+
+use super::{CliError, Result, print_difference};
 use crate::config::{PolicyFile, Sources};
-use crate::model::text;
+
 use crate::trust::{self, Reach, TrustRecord};
 
 pub fn trust(sources: &Sources, pin: bool, out: &mut impl Write) -> Result<()> {
@@ -18,10 +20,27 @@ pub fn accept(sources: &Sources, path: &Path, pin: bool, out: &mut impl Write) -
     trust::compile(sources, Some(file.clone()))?;
     // A damaged record is replaced, which is how it gets mended.
     let before = TrustRecord::read(path).unwrap_or_else(|_| TrustRecord::blank(path));
-    if !before.accepted.is_empty() {
-        print_difference(&before.accepted, &file.text, out)?;
+    let accepted = before.accepted();
+    if !accepted.text.is_empty() {
+        print_difference(["accepted", "now"], [&accepted.text, &file.text], out)?;
+        let paths: IndexSet<_> = accepted
+            .shared
+            .iter()
+            .chain(&file.shared)
+            .map(|shared| &shared.path)
+            .collect();
+        for path in paths {
+            let texts = [&accepted, &file].map(|version| {
+                let shared = version.shared.iter().find(|shared| shared.path == *path);
+                shared.map_or("", |shared| &*shared.text)
+            });
+            print_difference([&format!("accepted {}", path.display()), "now"], texts, out)?;
+        }
     }
-    let record = before.accepting(file.text, pin);
+    for shared in &file.shared {
+        writeln!(out, "It includes {}.", shared.path.display())?;
+    }
+    let record = before.accepting(file, pin);
     let reach = record.write().map_err(CliError::TrustRecord)?;
     let edits = match record.pinned {
         true => "It is pinned: each edit waits for another `shellfence trust`.",
@@ -34,19 +53,6 @@ pub fn accept(sources: &Sources, path: &Path, pin: bool, out: &mut impl Write) -
             "~/.local/state cannot be written, so this holds only for a server that is given \
              XDG_STATE_HOME."
         )?;
-    }
-    Ok(())
-}
-
-fn print_difference(accepted: &str, now: &str, out: &mut impl Write) -> Result<()> {
-    let difference = similar::TextDiff::from_lines(accepted, now);
-    for line in difference
-        .unified_diff()
-        .header("accepted", "now")
-        .to_string()
-        .lines()
-    {
-        writeln!(out, "{}", text::visible(&line.replace('\t', "    ")))?;
     }
     Ok(())
 }

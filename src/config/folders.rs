@@ -6,7 +6,8 @@ use super::{read_text, variable};
 use crate::sys::user;
 
 /// Each with where its tool looks if it is not set.
-const USUAL: [(&str, &str); 25] = [
+const USUAL: [(&str, &str); 26] = [
+    ("CODEX_HOME", "~/.codex"),
     ("XDG_CONFIG_HOME", "~/.config"),
     ("XDG_DATA_HOME", "~/.local/share"),
     ("XDG_STATE_HOME", "~/.local/state"),

@@ -120,6 +120,9 @@ impl Layer {
         };
         let config = Config::deserialize(key.rsplit('.').fold(value, nest))
             .map_err(|error| ConfigError::new(name, with_nearest_key(error.message().into())))?;
+        if !config.extends.is_empty() {
+            return Err(ConfigError::new(name, "`extends` belongs in a policy file"));
+        }
         Self::new(Source::named(name), config, base)
     }
 

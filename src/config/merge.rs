@@ -7,7 +7,7 @@ use std::sync::Arc;
 use figment::Figment;
 use figment::providers::Serialized;
 
-use super::{Config, ConfigError, Decision, Examples, Layer, Origin, Rule, Source, Words};
+use super::{Config, ConfigError, Decision, Examples, Layer, Origin, Rule, Source, Tool, Words};
 
 /// All layers as one. Names from `[commands]` have become rules, so that each keeps its origin.
 #[derive(Clone, Debug)]
@@ -17,7 +17,9 @@ pub struct Merged {
 }
 
 /// Presets go below every other layer, in a fixed order, and their paths start from `workspace`.
-pub fn merge(layers: Vec<Layer>, workspace: &Path) -> Result<Merged, ConfigError> {
+/// What the first `shared` layers deny, no later one allows.
+pub fn merge(layers: Vec<Layer>, shared: usize, workspace: &Path) -> Result<Merged, ConfigError> {
+    let denials = Denials::of(&layers[..shared]);
     let mut presets: Vec<_> = layers
         .iter()
         .flat_map(|layer| layer.config.presets.clone())
@@ -64,8 +66,46 @@ pub fn merge(layers: Vec<Layer>, workspace: &Path) -> Result<Merged, ConfigError
         programs: whole.programs,
         ..config
     };
+    config.commands.unlisted = denials
+        .of_unlisted
+        .then_some(Decision::Deny)
+        .or(config.commands.unlisted);
+    config.tools.0.extend(denials.tools.iter().cloned());
+    config.shared_denials = denials;
     super::credentials::settle(&mut config)?;
     Ok(Merged { config, examples })
+}
+
+/// What shared files deny by other means than a rule. Rules add up, so theirs hold anyway.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Denials {
+    of_unlisted: bool,
+    tools: Vec<(String, Tool)>,
+    /// Patterns that no later `!` takes back.
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
+}
+
+impl Denials {
+    fn of(layers: &[Layer]) -> Self {
+        let configs = || layers.iter().map(|layer| &layer.config);
+        let patterns = |pick: fn(&Config) -> &Vec<String>| {
+            configs()
+                .flat_map(pick)
+                .filter(|line| !line.trim().starts_with('!'))
+                .cloned()
+                .collect()
+        };
+        let tools = configs().flat_map(|config| config.tools.0.clone());
+        Self {
+            of_unlisted: configs().any(|config| config.commands.unlisted == Some(Decision::Deny)),
+            tools: tools
+                .filter(|(_, tool)| tool.decision == Some(Decision::Deny))
+                .collect(),
+            hide: patterns(|config| &config.sandbox.hide),
+            protect: patterns(|config| &config.sandbox.protect),
+        }
+    }
 }
 
 fn by_name<'a>(
@@ -104,7 +144,7 @@ mod tests {
             )
         };
         let layers = texts.iter().map(parse).collect::<Result<_, _>>().unwrap();
-        merge(layers, "/w".as_ref()).unwrap().config
+        merge(layers, 0, "/w".as_ref()).unwrap().config
     }
 
     #[test]

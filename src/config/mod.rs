@@ -1,4 +1,4 @@
-//! Parses and merges settings: defaults < presets < policy file < environment < flags.
+//! Parses and merges settings: defaults < presets < shared files < policy file < environment < flags.
 
 mod credentials;
 pub mod folders;
@@ -6,6 +6,7 @@ mod layer;
 mod merge;
 mod model;
 mod presets;
+pub mod shared;
 mod source;
 mod sources;
 mod validate;
@@ -16,8 +17,9 @@ pub use layer::{Layer, split_list, variable};
 pub use merge::Merged;
 pub use model::*;
 pub use presets::Preset;
+pub use shared::{PolicyFile, SharedFile};
 pub use source::{ConfigError, Origin, Source, read_text};
-pub use sources::{Loaded, POLICY_NAMES, PolicyFile, Sources};
+pub use sources::{Loaded, POLICY_NAMES, Sources};
 pub use values::{MAX_SAFE_INTEGER, Size, SizeOrZero, Span, Table, Words};
 pub use walk::bound_size;
 

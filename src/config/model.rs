@@ -21,6 +21,9 @@ pub struct Config {
     /// The version of this format.
     #[schemars(range(min = 1, max = 1))]
     pub version: Option<u32>,
+    /// Weaker policy files, from this one's folder. What they deny stays denied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extends: Vec<PathBuf>,
     /// Built-in sets of rules to start from.
     pub presets: Vec<Preset>,
     /// The folder that commands work in. Default: the policy file's folder.
@@ -41,6 +44,8 @@ pub struct Config {
     pub audit: Audit,
     /// Template tools, by name.
     pub tools: Table<Tool>,
+    #[serde(skip)]
+    pub shared_denials: super::merge::Denials,
 }
 
 /// Programs allowed by name.
@@ -325,8 +330,11 @@ pub struct CredentialTable {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
-    /// Where records are appended. Default: standard error.
+    /// Where records are appended. Default: with `size`, a file in the state folder; otherwise
+    /// standard error.
     pub file: Option<PathBuf>,
+    /// The most that the log takes. At half of it, the file is renamed to FILE.1. Default: no limit.
+    pub size: Option<Size>,
 }
 
 /// The old versions of what commands change.

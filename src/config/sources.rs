@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::merge::merge;
-use super::{ConfigError, Layer, Merged, Source, read_text};
+use super::{ConfigError, Layer, Merged, PolicyFile, SharedFile, Source, shared};
 use crate::model::text;
 use crate::sys::fs::real_path;
 use crate::sys::user;
@@ -14,6 +14,8 @@ pub const POLICY_NAMES: [&str; 3] = ["policy.toml", "policy.yaml", "policy.yml"]
 #[derive(Clone, Debug)]
 pub struct Sources {
     pub working_dir: PathBuf,
+    /// Where a policy file is looked for, unless one is named or the workspace is.
+    pub search_folder: PathBuf,
     named_file: Option<PathBuf>,
     upper_layers: Vec<Layer>,
     /// Files of the server's own that commands may not read, such as its tokens.
@@ -22,27 +24,13 @@ pub struct Sources {
     pub schema_files: Vec<PathBuf>,
 }
 
-/// One version of a policy file.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PolicyFile {
-    pub path: PathBuf,
-    pub text: String,
-}
-
-impl PolicyFile {
-    pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        Ok(Self {
-            path: path.into(),
-            text: read_text(path)?,
-        })
-    }
-}
-
 /// One version of the policy, with all its layers merged.
 #[derive(Debug)]
 pub struct Loaded {
     pub merged: Merged,
     pub file: Option<PolicyFile>,
+    /// Those of the file or, without one, the owner's own.
+    pub shared: Vec<SharedFile>,
     /// As the owner wrote it, links included.
     pub workspace: PathBuf,
     pub workspace_is_named: bool,
@@ -52,11 +40,19 @@ impl Sources {
     pub fn new(working_dir: PathBuf, named_file: Option<&Path>, upper_layers: Vec<Layer>) -> Self {
         Self {
             named_file: named_file.map(|file| user::absolute(&working_dir, file)),
+            search_folder: working_dir.clone(),
             working_dir,
             upper_layers,
             secret_files: Vec::new(),
             schema_files: Vec::new(),
         }
+    }
+
+    /// The same, below one more layer.
+    pub fn with_layer(&self, layer: Layer) -> Self {
+        let mut more = self.clone();
+        more.upper_layers.push(layer);
+        more
     }
 
     /// Whether the owner named the policy file. Otherwise one may be found in the workspace.
@@ -82,7 +78,7 @@ impl Sources {
             return vec![file.clone()];
         }
         let named = last_workspace(&self.upper_layers).map(|(workspace, _)| workspace);
-        let folder = real_path(named.unwrap_or(&self.working_dir));
+        let folder = real_path(named.unwrap_or(&self.search_folder));
         POLICY_NAMES.iter().map(|name| folder.join(name)).collect()
     }
 
@@ -90,7 +86,23 @@ impl Sources {
     pub fn load(&self, file: Option<PolicyFile>) -> Result<Loaded, ConfigError> {
         let mut layers = Vec::new();
         let mut workspace = self.working_dir.clone();
-        if let Some(PolicyFile { path, text }) = &file {
+        let shared = file
+            .as_ref()
+            .map_or_else(shared::owners_layers, |file| Ok(file.shared.clone()))?;
+        for SharedFile { path, text } in &shared {
+            let layer = Layer::parse(
+                Source::file(path, text.clone()),
+                &real_path(path.parent().unwrap_or(path)),
+            )?;
+            if layer.config.workspace.is_some() {
+                return Err(layer.source.error_at(
+                    &["workspace"],
+                    "a shared policy cannot name the workspace; move this to the project's own",
+                ));
+            }
+            layers.push(layer);
+        }
+        if let Some(PolicyFile { path, text, .. }) = &file {
             workspace = real_path(path.parent().unwrap_or(path));
             layers.push(Layer::parse(Source::file(path, text.clone()), &workspace)?);
         }
@@ -104,10 +116,11 @@ impl Sources {
             workspace = folder.clone();
         }
         let workspace_is_named = named.is_some();
-        let merged = merge(layers, &real_path(&workspace))?;
+        let merged = merge(layers, shared.len(), &real_path(&workspace))?;
         Ok(Loaded {
             merged,
             file,
+            shared,
             workspace,
             workspace_is_named,
         })

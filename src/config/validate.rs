@@ -19,6 +19,7 @@ impl Fault {
     }
 }
 
+const MIN_AUDIT_BYTES: u64 = 16 << 10;
 const MIN_REPLY_BYTES: u64 = 256;
 
 pub fn wrong_version(source: &Source, version: u32) -> ConfigError {
@@ -37,6 +38,16 @@ pub fn layer(source: &Source, config: &Config) -> Result<(), ConfigError> {
     env(&config.env).map_err(under("env"))?;
     sandbox(&config.sandbox).map_err(under("sandbox"))?;
     limits(&config.limits).map_err(under("limits"))?;
+    if config
+        .audit
+        .size
+        .is_some_and(|size| size.0 < MIN_AUDIT_BYTES)
+    {
+        return Err(source.error_at(
+            &["audit", "size"],
+            "`size` must be at least 16KiB, to hold a few records",
+        ));
+    }
     super::credentials::check_layer(source, config)?;
     for each in &config.rules {
         rule(each).map_err(|fault| each.origin.error(fault.key, fault.message))?;

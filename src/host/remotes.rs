@@ -206,9 +206,9 @@ impl Plan<'_> {
         let mut candidates = ["/.git", "", ".git/.git", ".git"]
             .into_iter()
             .map(|ending| {
-                let mut candidate = path.clone().into_os_string();
-                candidate.push(ending);
-                Repository::at(candidate.as_ref()).ok().flatten()
+                Repository::at(&crate::model::paths::with_ending(&path, ending))
+                    .ok()
+                    .flatten()
             });
         let Repository {
             git_dir,

@@ -62,6 +62,59 @@ pub fn named(programs: &[String]) -> Vec<&'static Toolchain> {
     DATA.toolchain.iter().filter(counts).collect()
 }
 
+/// The server's variables that these programs' entries read, and those that the owner's npm and
+/// Yarn settings name.
+pub fn variable_names(programs: &[String]) -> Vec<String> {
+    let mut names = Vec::new();
+    for toolchain in named(programs) {
+        let paths = [&toolchain.path, &toolchain.read].into_iter().flatten();
+        names.extend(
+            paths
+                .filter_map(|path| path.strip_prefix('$')?.split('/').next())
+                .map(String::from),
+        );
+        names.extend(
+            toolchain
+                .folders
+                .iter()
+                .chain(toolchain.own.iter().map(|own| &own.variable))
+                .cloned(),
+        );
+        names.extend(
+            toolchain
+                .variables
+                .iter()
+                .filter(|name| !name.contains('*'))
+                .cloned(),
+        );
+        let set = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        names.extend(set.filter(|name| toolchain.passes(name)));
+        for text in toolchain
+            .settings
+            .iter()
+            .filter_map(|file| read_owners(file, &[]))
+        {
+            let named = text
+                .split("${")
+                .skip(1)
+                .filter_map(|rest| rest.split(['}', ':', '-', '?']).next());
+            names.extend(named.map(String::from));
+        }
+    }
+    names
+}
+
+impl Toolchain {
+    pub fn passes(&self, name: &str) -> bool {
+        self.variables
+            .iter()
+            .any(|pattern| match pattern.split_once('*') {
+                Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+                None => name == pattern,
+            })
+    }
+}
+
 /// The folder before a pattern's first `*`, and the rest.
 pub fn split_pattern(pattern: &str) -> (&str, &str) {
     match pattern

@@ -21,6 +21,13 @@ pub fn normalize(path: &Path) -> PathBuf {
     clean
 }
 
+/// `file` with text added to its name.
+pub fn with_ending(file: &Path, ending: &str) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
 pub fn is_under_any(path: &Path, roots: &[PathBuf]) -> bool {
     roots.iter().any(|root| path.starts_with(root))
 }

@@ -43,6 +43,7 @@ const TOKEN_PREFIXES: [&str; 10] = [
 const MIN_TOKEN_BYTES: usize = 20;
 const MAX_PLAIN_BYTES: usize = 160;
 const MAX_NAME_BYTES: usize = 64;
+const MAX_SCRIPT_BYTES: usize = 1000;
 const MAX_WORDS: usize = 256;
 
 pub fn is_secret_name(name: &str) -> bool {
@@ -163,6 +164,28 @@ pub fn has_redactions(argv: &[String]) -> bool {
     redact_argv(argv).iter().any(|word| word.contains(REDACTED))
 }
 
+/// The start of a script. It stops at a here-document or a here-string, which is input, and at the
+/// first secret, since nobody can tell where that ends.
+pub fn redact_script(script: &str) -> String {
+    let start = text::clip(
+        script.split("<<").next().unwrap_or(script),
+        MAX_SCRIPT_BYTES,
+    );
+    let whole = redact_text(&start);
+    let (mut shown, mut previous) = (String::new(), "");
+    for piece in whole.split_inclusive(|each: char| each.is_whitespace() || "\"';()".contains(each))
+    {
+        let word =
+            piece.trim_end_matches(|each: char| each.is_whitespace() || "\"';()".contains(each));
+        if !word.is_empty() && redact_word(word, previous) != word {
+            return shown + REDACTED;
+        }
+        shown += piece;
+        previous = if word.is_empty() { previous } else { word };
+    }
+    shown + if script.contains("<<") { "<<…" } else { "" }
+}
+
 pub fn redact_argv(argv: &[String]) -> Vec<String> {
     let previous = [""].into_iter().chain(argv.iter().map(String::as_str));
     let more =
@@ -192,6 +215,22 @@ mod tests {
             redacted("x https://me:hunter2@a.b/c"),
             "x https://[REDACTED]@a.b/c"
         );
+    }
+
+    #[test]
+    fn a_script_is_shown_up_to_its_first_secret_or_its_input() {
+        for (script, shown) in [
+            (
+                "for f in *.rs; do wc \"$f\"; done",
+                "for f in *.rs; do wc \"$f\"; done",
+            ),
+            ("a; TOKEN='one two' b", "a; TOKEN=[REDACTED]"),
+            ("a && curl -u \"me:hunter2\" b", "a && curl -u \"[REDACTED]"),
+            ("a $(b ghp_0123456789abcdefghij)", "a $(b [REDACTED]"),
+            ("cat > a <<E\nhunter2\nE", "cat > a <<…"),
+        ] {
+            assert_eq!(redact_script(script), shown);
+        }
     }
 
     #[test]

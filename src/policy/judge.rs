@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::command::RuleIds;
+use super::command::{Reason, RuleIds};
 use super::settings::Extras;
 use super::stage::JudgedStage;
 use super::template::Template;
@@ -96,6 +96,11 @@ impl Snapshot {
                 argv: argv.clone(),
                 rule,
                 explanation: self.explain_command(argv, verdict),
+                reason: match &verdict.reason {
+                    Reason::Rule(id) => self.rules()[*id].reason.clone(),
+                    Reason::Guard(why) => Some(why.clone()),
+                    _ => None,
+                },
             });
         }
         let requested = self.requested(&plan.requests)?;

@@ -15,6 +15,8 @@ pub enum Refusal {
         argv: Vec<String>,
         rule: String,
         explanation: String,
+        /// What the deciding rule or guard gives as its reason.
+        reason: Option<String>,
     },
     #[error("The tool `{name}` is denied ({origin}).")]
     Tool {
@@ -107,6 +109,13 @@ impl Refusal {
     pub fn rule(&self) -> Option<&str> {
         match self {
             Self::Command { rule, .. } | Self::Tool { rule, .. } => Some(rule),
+            _ => None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Command { reason, .. } => reason.as_deref(),
             _ => None,
         }
     }

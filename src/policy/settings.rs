@@ -226,8 +226,18 @@ impl Settings {
             mode: config.sandbox.mode.unwrap_or_default(),
             supervisor: config.sandbox.supervisor != Some(false),
             read_only: is_read_only(config, extras),
-            hide: patterns(config, extras, |sandbox| &sandbox.hide),
-            protect: patterns(config, extras, |sandbox| &sandbox.protect),
+            hide: patterns(
+                config,
+                extras,
+                |sandbox| &sandbox.hide,
+                &config.shared_denials.hide,
+            ),
+            protect: patterns(
+                config,
+                extras,
+                |sandbox| &sandbox.protect,
+                &config.shared_denials.protect,
+            ),
             may_run_git: extras.iter().any(|extra| extra.may_run_git),
             path: DEFAULT_PATH.map(PathBuf::from).into(),
             resources: Resources {
@@ -382,18 +392,28 @@ fn is_read_only(config: &Config, extras: &[Extras]) -> bool {
 }
 
 /// The top-level list, then those of the rules in an order that does not depend on how the rules
-/// are written.
+/// are written. The last matching line decides, so each of `shared` that has a `!` after it comes
+/// again.
 fn patterns(
     config: &Config,
     extras: &[Extras],
     pick: fn(&SandboxTable) -> &Vec<String>,
+    shared: &[String],
 ) -> Vec<String> {
     let of_rules: BTreeSet<_> = extras.iter().map(|extra| pick(extra.sandbox)).collect();
-    pick(&config.sandbox)
+    let mut all: Vec<_> = pick(&config.sandbox)
         .iter()
         .chain(of_rules.into_iter().flatten())
         .cloned()
-        .collect()
+        .collect();
+    if all
+        .iter()
+        .skip_while(|line| !shared.contains(line))
+        .any(|line| line.trim().starts_with('!'))
+    {
+        all.extend_from_slice(shared);
+    }
+    all
 }
 
 /// A list that matches whatever either list does. The last matching line decides, so a `!` line

@@ -12,10 +12,10 @@ use super::settings::{Extras, Settings};
 use super::template::Template;
 use super::{Context, Facts, Offer, Timeouts};
 use crate::config::{
-    Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule, SandboxTable,
-    Source, Sources, Tool,
+    Audit, Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule,
+    SandboxTable, Source, Sources, Tool, shared,
 };
-use crate::model::paths::is_under_any;
+use crate::model::paths::{is_under_any, with_ending};
 use crate::model::{CredentialSource, Mode, NamesToJudge, Retention, text};
 
 /// What a snapshot is compiled from.
@@ -74,6 +74,9 @@ pub struct Snapshot {
     pub(super) protected_paths: Vec<PathBuf>,
     /// The file that the grants come from.
     pub file: Option<PolicyFile>,
+    /// That file, after the shared ones.
+    pub layers: Vec<PathBuf>,
+    audit_file: Option<PathBuf>,
     pub hash: String,
 }
 
@@ -143,18 +146,28 @@ impl Version {
             CredentialSource::Env(_) | CredentialSource::Command(_) => None,
         })
     }
+}
 
-    /// Files that the server writes, and that commands may not see.
-    fn private_paths(&self) -> impl Iterator<Item = &PathBuf> {
-        let is_device = |file: &&PathBuf| file.starts_with("/dev") && !file.starts_with("/dev/shm");
-        self.task_stores().chain(
-            self.config
-                .audit
-                .file
-                .iter()
-                .filter(move |file| !is_device(file)),
-        )
+/// The file that the policy names or, with only a size, one for this workspace in the state folder.
+fn audit_file(audit: &Audit, workspace: &Path, facts: &dyn Facts) -> Option<PathBuf> {
+    if audit.file.is_some() || audit.size.is_none() {
+        return audit.file.clone();
     }
+    let name = format!(
+        "audit/{}.jsonl",
+        &text::sha256(workspace.as_os_str().as_encoded_bytes())[..16]
+    );
+    // A server that is not given XDG_STATE_HOME must find the same log.
+    let mut places: Vec<_> = facts
+        .state_folders()
+        .iter()
+        .map(|state| state.join(&name))
+        .collect();
+    places
+        .iter()
+        .find(|file| facts.trace(file).exists)
+        .cloned()
+        .or_else(|| places.pop())
 }
 
 fn task_store(tool: &Tool) -> Option<&PathBuf> {
@@ -171,11 +184,22 @@ impl Snapshot {
             other_policies,
         } = inputs;
         let real = |path: &Path| facts.trace(path).real;
-        let files = loaded
-            .file
+        let versions = || [&loaded].into_iter().chain(&latest);
+        let texts = versions().flat_map(|version| {
+            let shared = version.shared.iter().map(|file| file.text.as_str());
+            shared.chain(version.file.iter().map(|file| file.text.as_str()))
+        });
+        let hash = sources.fingerprint(&Vec::from_iter(texts));
+        let shared_paths: Vec<_> = versions()
+            .flat_map(|version| &version.shared)
+            .map(|file| file.path.clone())
+            .collect();
+        let layers = loaded
+            .shared
             .iter()
-            .chain(latest.iter().flat_map(|latest| &latest.file));
-        let hash = sources.fingerprint(&files.map(|file| file.text.as_str()).collect::<Vec<_>>());
+            .map(|file| &file.path)
+            .chain(loaded.file.iter().map(|file| &file.path));
+        let layers = layers.cloned().collect();
         let workspace = real(&loaded.workspace);
         let workspace_is_accidental =
             !loaded.workspace_is_named && facts.is_root_or_home(&workspace);
@@ -215,13 +239,29 @@ impl Snapshot {
                 .filter(|file| is_under_any(&real(file), &writable)),
         );
         protected.extend(sources.schema_files.iter().cloned());
+        protected.extend(shared_paths);
+        protected.extend(shared::owners_files());
+
+        let audit_file = audit_file(&accepted.config.audit, &workspace, &*facts);
+        let is_device = |file: &&PathBuf| file.starts_with("/dev") && !file.starts_with("/dev/shm");
+        let logs = accepted
+            .config
+            .audit
+            .file
+            .iter()
+            .filter(|file| !is_device(file));
+        let logs =
+            logs.flat_map(|file| ["", ".1", ".chain"].map(|ending| with_ending(file, ending)));
 
         let mut snapshot = Self {
+            layers,
+            audit_file,
             hidden_paths: accepted
-                .private_paths()
+                .task_stores()
                 .chain(accepted.credential_files())
                 .chain(&sources.secret_files)
                 .cloned()
+                .chain(logs)
                 .collect(),
             protected_paths: protected.into_iter().collect(),
             accepted,
@@ -363,7 +403,29 @@ impl Snapshot {
     }
 
     pub fn audit_file(&self) -> Option<&Path> {
-        self.accepted.config.audit.file.as_deref()
+        self.audit_file.as_deref()
+    }
+
+    pub fn audit_bytes(&self) -> Option<u64> {
+        self.accepted.config.audit.size.map(|size| size.0)
+    }
+
+    /// The server's variables that some command gets.
+    pub fn passed_variables(&self) -> impl Iterator<Item = String> {
+        let of_rules = self.rules().iter().map(|rule| &rule.env);
+        let all = of_rules
+            .chain(self.accepted.tools().map(|tool| &tool.env))
+            .chain([&self.accepted.config.env]);
+        all.flat_map(|env| env.pass.clone())
+    }
+
+    pub fn credential_variables(&self) -> Vec<String> {
+        let tables = self.accepted.config.credentials.0.values();
+        let names = tables.filter_map(|table| match &table.from {
+            CredentialSource::Env(name) => Some(name.clone()),
+            CredentialSource::File(_) | CredentialSource::Command(_) => None,
+        });
+        names.collect()
     }
 
     pub fn rules(&self) -> &[Rule] {

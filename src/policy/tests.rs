@@ -64,6 +64,7 @@ fn compile(accepted: &str, unaccepted: Option<&str>) -> Snapshot {
     let load = |text: &str| {
         sources
             .load(Some(PolicyFile {
+                shared: Vec::new(),
                 path: "/work/policy.toml".into(),
                 text: text.into(),
             }))

@@ -11,8 +11,9 @@ use std::sync::{Arc, Mutex};
 
 use super::record::Hold;
 use super::{LivePolicy, TrustRecord};
-use crate::config::{ConfigError, Sources, read_text};
-use crate::model::{Profile, text};
+use crate::config::{ConfigError, PolicyFile, Sources, shared};
+use crate::model::Profile;
+use crate::model::paths::is_under_any;
 use crate::policy::Permit;
 use crate::sys::fs::{self, Stamp};
 use crate::sys::sync::{Lock, blocking};
@@ -43,6 +44,8 @@ struct Records {
 struct RunningCall {
     /// Each of the files, as it was when the call began.
     stamps: Vec<Option<Stamp>>,
+    /// The same for the shared files that were in force.
+    shared: Vec<(PathBuf, Option<Stamp>)>,
     profiles: Vec<Arc<Profile>>,
     /// Asked late, since the host's fence is known only once a cell has been set up.
     guarded: Box<dyn Fn(&Path) -> Guarded + Send + Sync>,
@@ -73,7 +76,12 @@ pub struct Exposure {
 
 impl RunningCall {
     fn could_have_written(&self, index: usize, file: &Path) -> bool {
-        let before = self.stamps[index];
+        let mut shared = self.shared.iter();
+        self.could_have_changed(file, self.stamps[index])
+            || shared.any(|(file, before)| self.could_have_changed(file, *before))
+    }
+
+    fn could_have_changed(&self, file: &Path, before: Option<Stamp>) -> bool {
         let now = Stamp::content(file);
         if before == now {
             return false;
@@ -135,7 +143,7 @@ impl Holds {
 }
 
 fn is_as_accepted(record: &TrustRecord) -> bool {
-    read_text(&record.path).is_ok_and(|content| content == record.accepted)
+    PolicyFile::read(&record.path).is_ok_and(|content| record.is_of(&content))
 }
 
 impl Records {
@@ -157,7 +165,12 @@ impl LivePolicy {
         permit: &Permit,
         guarded: impl Fn(&Path) -> Guarded + Send + Sync + 'static,
     ) -> Exposure {
+        let snapshot = self.current();
+        let shared = snapshot.file.iter().flat_map(|file| &file.shared);
         let call = Arc::new(RunningCall {
+            shared: shared
+                .map(|file| (file.path.clone(), Stamp::content(&file.path)))
+                .collect(),
             stamps: self
                 .holds
                 .files
@@ -183,6 +196,41 @@ impl LivePolicy {
 
     pub(super) fn review_holds(&self) {
         self.review(&mut self.holds.records.locked(), None);
+    }
+
+    /// A shared file is protected only once it is in force. If one that a command can write has kept
+    /// the policy from loading, that command could make it, and so complete the policy.
+    pub(super) fn hold_if_incomplete(&self) {
+        let snapshot = self.current();
+        let is_exposed = |wanted: &PathBuf| {
+            !snapshot.layers.contains(wanted)
+                && fs::trace(wanted)
+                    .places()
+                    .any(|place| is_under_any(place, &snapshot.writable))
+        };
+        for file in self
+            .holds
+            .files
+            .iter()
+            .filter(|file| shared::wanted_by(file).iter().any(is_exposed))
+        {
+            let mut records = self.holds.records.locked();
+            if let Some(mut record) = records
+                .record_of(file)
+                .ok()
+                .filter(|record| record.counts(&self.sources) && record.hold != Some(Hold::Open))
+            {
+                if let Some(in_force) = snapshot
+                    .file
+                    .clone()
+                    .filter(|_| !record.pinned && record.hold.is_none())
+                {
+                    record.set_accepted(in_force);
+                }
+                record.hold = Some(Hold::Open);
+                records.save(record);
+            }
+        }
     }
 
     fn review(&self, records: &mut Records, ended: Option<&RunningCall>) {
@@ -214,11 +262,12 @@ impl LivePolicy {
             Ok(record) => (record, true),
             Err(_) => (TrustRecord::blank(file), false),
         };
-        let content = read_text(file);
+        let content = PolicyFile::read(file);
         let mut record = before.clone();
         // Otherwise a pin, an earlier hold or a `trust` has set it.
         let is_open = records.open.contains(file) || record.hold == Some(Hold::Open);
-        let is_as_trusted = record.trusted && content.as_ref() == Ok(&record.accepted);
+        let is_as_trusted =
+            record.trusted && content.as_ref().is_ok_and(|content| record.is_of(content));
         let lacks_accepted_text = !(is_open || record.pinned || is_as_trusted);
         if let Some(in_force) = self
             .current()
@@ -227,11 +276,11 @@ impl LivePolicy {
             .filter(|in_force| in_force.path == file)
             && (lacks_accepted_text || !is_readable)
         {
-            record.accepted = in_force.text.clone();
+            record.set_accepted(in_force.clone());
         }
         record.hold = match content {
             _ if is_exposed => Some(Hold::Open),
-            Ok(content) => (content != record.accepted).then(|| Hold::On(text::sha256(content))),
+            Ok(content) => (!record.is_of(&content)).then(|| Hold::On(content.digest())),
             // What cannot be read now may be readable later, so it stays in doubt.
             Err(_) => file.symlink_metadata().is_ok().then_some(Hold::Open),
         };

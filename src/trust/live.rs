@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::holds::Holds;
 use super::select::{find_file, in_force};
 use super::{Selected, TrustRecord, Withheld};
-use crate::config::{ConfigError, Sources};
+use crate::config::{ConfigError, Sources, shared};
 use crate::policy::Snapshot;
 use crate::sys::fs;
 use crate::sys::sync::Lock;
@@ -77,6 +77,9 @@ impl LivePolicy {
             let selected = in_force(&self.sources, record);
             // Only a look after the read can show that no command had a hand in what was read.
             self.review_holds();
+            if selected.is_err() {
+                self.hold_if_incomplete();
+            }
             if self.holds.count() != holds_before {
                 continue;
             }
@@ -120,7 +123,11 @@ impl LivePolicy {
         let files = self.sources.candidates();
         let records = files.iter().flat_map(|file| TrustRecord::locations(file));
         let mut places = Vec::new();
-        for path in files.iter().cloned().chain(records) {
+        let of_others = files
+            .iter()
+            .flat_map(|file| shared::wanted_by(file))
+            .chain(shared::owners_files());
+        for path in files.iter().cloned().chain(records).chain(of_others) {
             places.extend(fs::trace(&path).places().cloned());
         }
         places

@@ -10,4 +10,4 @@ pub use holds::Exposure;
 pub use holds::Guarded;
 pub use live::LivePolicy;
 pub use record::{Reach, TrustRecord};
-pub use select::{Selected, Withheld, compile, find_file, inspect};
+pub use select::{Selected, Withheld, compile, find_file, find_project, inspect};

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ConfigError, Sources};
+use crate::config::{ConfigError, PolicyFile, SharedFile, Sources};
 use crate::model::text;
 use crate::sys::{fs, user};
 
@@ -26,7 +26,10 @@ pub struct TrustRecord {
     /// Only the accepted text counts.
     pub pinned: bool,
     /// The text that the owner last accepted, or that was in force when a hold began.
-    pub accepted: String,
+    accepted: String,
+    /// The shared files as they were then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared: Vec<SharedFile>,
     pub(super) hold: Option<Hold>,
 }
 
@@ -101,6 +104,7 @@ impl TrustRecord {
             trusted: false,
             pinned: false,
             accepted: String::new(),
+            shared: Vec::new(),
             hold: None,
         }
     }
@@ -181,12 +185,28 @@ impl TrustRecord {
         Ok(files)
     }
 
-    /// The record once the owner has accepted `text`. A file that is pinned stays pinned.
-    pub fn accepting(self, text: String, pin: bool) -> Self {
+    pub fn accepted(&self) -> PolicyFile {
+        PolicyFile {
+            path: self.path.clone(),
+            text: self.accepted.clone(),
+            shared: self.shared.clone(),
+        }
+    }
+
+    pub(super) fn is_of(&self, file: &PolicyFile) -> bool {
+        self.accepted == file.text && self.shared == file.shared
+    }
+
+    pub(super) fn set_accepted(&mut self, file: PolicyFile) {
+        (self.accepted, self.shared) = (file.text, file.shared);
+    }
+
+    /// The record once the owner has accepted `file`. One that is pinned stays pinned.
+    pub fn accepting(mut self, file: PolicyFile, pin: bool) -> Self {
+        self.set_accepted(file);
         Self {
             trusted: true,
             pinned: pin || self.pinned,
-            accepted: text,
             hold: None,
             ..self
         }
@@ -229,14 +249,14 @@ impl TrustRecord {
     }
 
     /// Why `content` must wait for `shellfence trust`, if it must.
-    pub(super) fn distrust(&self, sources: &Sources, content: &str) -> Option<Distrust> {
+    pub(super) fn distrust(&self, sources: &Sources, content: &PolicyFile) -> Option<Distrust> {
         let is_held = || match &self.hold {
-            Some(Hold::On(hash)) => *hash == text::sha256(content),
+            Some(Hold::On(hash)) => *hash == content.digest(),
             hold => hold.is_some(),
         };
         if !self.counts(sources) {
             Some(Distrust::NotTrusted)
-        } else if content == self.accepted {
+        } else if self.is_of(content) {
             None
         } else if self.pinned {
             Some(Distrust::ChangedSincePin)
@@ -250,8 +270,16 @@ impl TrustRecord {
 mod tests {
     use super::*;
 
+    fn version(text: &str) -> PolicyFile {
+        PolicyFile {
+            path: "/work/policy.toml".into(),
+            text: text.into(),
+            shared: Vec::new(),
+        }
+    }
+
     fn trusted(text: &str) -> TrustRecord {
-        TrustRecord::blank("/work/policy.toml".as_ref()).accepting(text.into(), false)
+        TrustRecord::blank("/work/policy.toml".as_ref()).accepting(version(text), false)
     }
 
     #[test]
@@ -264,9 +292,9 @@ mod tests {
         let cases = [
             (trusted("a"), "b", None),
             (trusted("a").revoked(), "a", Some(Distrust::NotTrusted)),
-            (trusted("a").accepting("a".into(), true), "a", None),
+            (trusted("a").accepting(version("a"), true), "a", None),
             (
-                trusted("a").accepting("a".into(), true),
+                trusted("a").accepting(version("a"), true),
                 "b",
                 Some(Distrust::ChangedSincePin),
             ),
@@ -280,7 +308,7 @@ mod tests {
         ];
         for (record, content, wanted) in cases {
             assert_eq!(
-                record.distrust(&found, content),
+                record.distrust(&found, &version(content)),
                 wanted,
                 "{record:?} {content}"
             );
@@ -289,7 +317,7 @@ mod tests {
 
     #[test]
     fn a_pin_in_either_copy_holds_and_a_revocation_does_too() {
-        let pinned = || trusted("a").accepting("a".into(), true);
+        let pinned = || trusted("a").accepting(version("a"), true);
         assert_eq!(TrustRecord::reconcile(trusted("b"), pinned()), pinned());
         assert_eq!(TrustRecord::reconcile(pinned(), trusted("b")), pinned());
         assert!(!TrustRecord::reconcile(pinned().revoked(), pinned()).trusted);

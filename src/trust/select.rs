@@ -1,10 +1,10 @@
 //! Decides how far the policy file counts, and compiles the result.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::record::{Distrust, TrustRecord};
-use crate::config::{ConfigError, PolicyFile, Sources};
+use crate::config::{ConfigError, POLICY_NAMES, PolicyFile, Sources};
 use crate::host::Host;
 use crate::policy::{Inputs, Snapshot};
 
@@ -44,7 +44,7 @@ impl std::fmt::Display for Withheld {
         };
         write!(
             out,
-            "{file} {change}. Its denials apply, and its new grants wait until {fix}."
+            "{file}, or a shared policy below it, {change}. Its denials apply, and its new grants wait until {fix}."
         )
     }
 }
@@ -70,6 +70,18 @@ pub fn find_file(sources: &Sources) -> Result<Option<PathBuf>, ConfigError> {
             format!("{} is a policy too; keep one", second.display()),
         )),
     }
+}
+
+/// The nearest folder at or above `start` that has a trusted policy.
+pub fn find_project(start: &Path) -> Option<&Path> {
+    let is_trusted = |file: PathBuf| {
+        file.exists() && TrustRecord::read(&file).is_ok_and(|record| record.trusted)
+    };
+    start.ancestors().find(|folder| {
+        POLICY_NAMES
+            .iter()
+            .any(|name| is_trusted(folder.join(name)))
+    })
 }
 
 /// Takes `file` as it is, trusted or not.
@@ -100,7 +112,7 @@ pub fn inspect(sources: &Sources) -> Result<Selected, ConfigError> {
     };
     let record = TrustRecord::read(&path)?;
     let file = PolicyFile::read(&path)?;
-    let reason = record.distrust(sources, &file.text);
+    let reason = record.distrust(sources, &file);
     Ok(Selected {
         snapshot: compile(sources, Some(file))?.into(),
         withheld: reason.map(|reason| Withheld { file: path, reason }),
@@ -123,15 +135,13 @@ pub(super) fn in_force(
         .counts(sources)
         .then(|| PolicyFile::read(&record.path))
         .transpose()?;
-    let reason = record.distrust(sources, latest.as_ref().map_or("", |file| &file.text));
+    let reason = latest.as_ref().map_or(Some(Distrust::NotTrusted), |file| {
+        record.distrust(sources, file)
+    });
     let snapshot = match reason {
         None | Some(Distrust::NotTrusted) => compile(sources, latest)?,
         Some(Distrust::ChangedSincePin | Distrust::ChangedWhileExposed) => {
-            let accepted = PolicyFile {
-                path: record.path.clone(),
-                text: record.accepted,
-            };
-            compile_versions(sources, Some(accepted), latest)?
+            compile_versions(sources, Some(record.accepted()), latest)?
         }
     };
     Ok(Selected {

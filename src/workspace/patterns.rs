@@ -13,7 +13,9 @@ use crate::model::{PathPatternError, is_glob, is_outside};
 use crate::sys::user;
 
 /// Clients, editors and git act on these outside the sandbox.
-const PROTECTED_NAMES: [&str; 16] = [
+const PROTECTED_NAMES: [&str; 18] = [
+    ".cursorignore",
+    ".geminiignore",
     "opencode.json",
     "opencode.jsonc",
     ".opencode",

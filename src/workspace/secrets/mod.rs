@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::names::SecretKind;
+pub use self::names::{SecretKind, names_always_hidden};
 use self::own::OwnFiles;
 use super::ScanSpec;
 use crate::git::Staged;

@@ -37,10 +37,32 @@ struct NamePattern {
     kind: Option<SecretKind>,
 }
 
+fn lists() -> Lists {
+    toml::from_str(include_str!("../../../policies/secrets.toml"))
+        .expect("the built-in list is valid")
+}
+
+/// Those that do not depend on a file's content, as gitignore patterns.
+pub fn names_always_hidden() -> Vec<String> {
+    let Lists { keys, dotenv, .. } = lists();
+    let anywhere = |name: String| {
+        if name.contains('/') {
+            format!("**/{name}")
+        } else {
+            name
+        }
+    };
+    dotenv
+        .into_iter()
+        .chain(keys)
+        .filter(|name| !name.starts_with('#'))
+        .map(anywhere)
+        .collect()
+}
+
 /// By the last byte of the names that each can match, since every file of a workspace is tried.
 static PATTERNS: LazyLock<(Vec<NamePattern>, Vec<Vec<u8>>)> = LazyLock::new(|| {
-    let lists: Lists = toml::from_str(include_str!("../../../policies/secrets.toml"))
-        .expect("the built-in list is valid");
+    let lists = lists();
     let by_kind = [
         (lists.harmless, None),
         (lists.keys, Some(SecretKind::Key)),

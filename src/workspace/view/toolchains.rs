@@ -26,13 +26,6 @@ struct Planner<'a> {
     profile: &'a Profile,
 }
 
-fn fits(pattern: &str, name: &str) -> bool {
-    match pattern.split_once('*') {
-        Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-        None => name == pattern,
-    }
-}
-
 impl View {
     pub(super) fn plan_toolchains(&mut self, profile: &Profile, additions: &mut Additions) {
         let mut planner = Planner {
@@ -88,13 +81,7 @@ impl Planner<'_> {
             }
         }
         for (name, value) in std::env::vars_os() {
-            let is_wanted = |name: &&str| {
-                toolchain
-                    .variables
-                    .iter()
-                    .any(|pattern| fits(pattern, name))
-                    && !is_secret_name(name)
-            };
+            let is_wanted = |name: &&str| toolchain.passes(name) && !is_secret_name(name);
             if let Some((name, value)) = name.to_str().filter(is_wanted).zip(value.to_str()) {
                 self.view
                     .variables

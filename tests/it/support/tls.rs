@@ -68,7 +68,6 @@ impl TlsServer {
                         let _ = stream
                             .write_all(piece.as_bytes())
                             .and_then(|()| stream.flush());
-                        
                     }
                     stream.conn.send_close_notify();
                     let _ = stream.flush();
