@@ -131,6 +131,7 @@ fn rules() {
         let file = PolicyFile {
             path: "/var/tmp/p.toml".into(),
             text: text.clone(),
+            shared: Vec::new(),
         };
         shellfence::trust::compile(&sources, Some(file)).unwrap()
     };

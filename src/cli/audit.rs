@@ -18,8 +18,6 @@ use crate::model::text::{self, visible};
 use crate::trust::inspect;
 
 const MAX_FAULTS: usize = 20;
-/// The width of the columns before the command.
-const INDENT: usize = 52;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -56,7 +54,7 @@ struct Row<'a> {
     exit_code: Option<i32>,
     seconds: f64,
     command: String,
-    /// Each on a line of its own below the row, after its label.
+    /// What came of it, each with a label.
     details: Vec<(&'static str, String)>,
 }
 
@@ -296,8 +294,8 @@ impl<'a> Row<'a> {
         let details = self
             .details
             .iter()
-            .map(|(label, text)| format!("\n{:INDENT$}  {label}: {}", "", visible(text)));
-        visible(&row).into_owned() + &details.collect::<String>()
+            .map(|(label, text)| format!("  [{label}: {text}]"));
+        visible(&(row + &details.collect::<String>())).into()
     }
 }
 

@@ -114,18 +114,25 @@ impl Suggestions {
                 "[[rules]]\ncommand = {}\ndecision = \"allow\"\n",
                 toml_list(command)
             );
-            let unguarded = format!(
-                "{plain}runs_code = true    # a guard refuses it otherwise, as it can run any code\n"
-            );
+            let unguarded = format!("{plain}runs_code = true\n");
             let is_working = |rule: &String| {
                 tally
                     .example
                     .as_ref()
                     .is_some_and(|example| works(rule, example, sources, snapshot))
             };
-            if let Some(rule) = [plain, unguarded].into_iter().find(is_working) {
-                text += &format!("# Times refused: {}\n{rule}\n", tally.times_refused);
-            }
+            let rule = if is_working(&plain) {
+                plain
+            } else if is_working(&unguarded) {
+                let lines: String = unguarded
+                    .lines()
+                    .map(|line| format!("# {line}\n"))
+                    .collect();
+                format!("# A guard refuses it, as it can run any code. To permit that:\n{lines}")
+            } else {
+                continue;
+            };
+            text += &format!("# Times refused: {}\n{rule}\n", tally.times_refused);
         }
         if !self.hosts.is_empty() {
             text += &format!(

@@ -327,7 +327,7 @@ fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path)
         }
         Symptom::Uncached => Some(
             "Builds run offline. Download first, with a command such as `cargo fetch`, `npm \
-             install`, `mvn -U test`, `gradle test --refresh-dependencies` or `pre-commit install-hooks`."
+             install`, `yarn install`, `npx -y PACKAGE`,  `mvn -U test`, `gradle test --refresh-dependencies` or `pre-commit install-hooks`."
                 .into(),
         ),
         Symptom::Offline | Symptom::SocketDenied | Symptom::ConnectionRefused => {
@@ -516,7 +516,7 @@ fn on_blocked_write(fence: &FenceInfo, paths: &[PathBuf], directory: &Path) -> O
              .git. {NAMESPACE_ADVICE}; `sandbox.mode = \"outer\"` drops those masks."
         )),
         Level::Namespaces => Some(
-            "Commands can write only the workspace and /tmp; `sandbox.write` grants more.".into(),
+            "Commands can write only the workspace and their private folders, and not the copies of the user's settings; `sandbox.write` grants more.".into(),
         ),
         Level::Outer | Level::Off => None,
     }

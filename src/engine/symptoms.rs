@@ -138,6 +138,7 @@ const PHRASES: [(Symptom, &[&str]); 19] = [
             "in offline mode",
             "for offline mode",
             "network was disabled",
+            "blocked because of your configuration",
         ],
     ),
     (

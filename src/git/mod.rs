@@ -158,17 +158,14 @@ impl Repository {
         Ok(found)
     }
 
-    /// The `.git` files of its linked worktrees, each with what it holds.
-    pub fn linked_worktrees(&self) -> Result<Vec<(PathBuf, Vec<u8>)>, ReadError> {
+    /// The `.git` files of its linked worktrees.
+    pub fn linked_worktrees(&self) -> Result<Vec<PathBuf>, ReadError> {
         let mut found = Vec::new();
         for git_dir in list(&self.common_dir.join("worktrees"))? {
             if let Some(link) = pointer(&git_dir.join("gitdir"))?
                 && pointer(&link).ok().flatten().as_ref() == Some(&git_dir)
             {
-                found.push((
-                    link,
-                    [b"gitdir: ", git_dir.as_os_str().as_encoded_bytes(), b"\n"].concat(),
-                ));
+                found.push(link);
             }
         }
         Ok(found)

@@ -30,10 +30,18 @@ pub struct Destinations {
     pub base: PathBuf,
     pub is_push: bool,
     pub is_clone: bool,
-    /// Whether the settings are those of the repository at the workspace's top, or of none.
-    pub is_top: bool,
-    /// Each as it is written, and as git rewrites it.
-    pub urls: Vec<(String, String)>,
+    /// It adds or updates a submodule that has not been cloned yet.
+    pub lacks_submodule: bool,
+    pub addresses: Vec<Address>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Address {
+    /// `None` if the command gives the address itself.
+    pub name: Option<String>,
+    pub written: String,
+    /// As git rewrites it.
+    pub url: String,
 }
 
 /// `words` follow `git`. `None` for a subcommand that talks to no remote.
@@ -43,7 +51,7 @@ pub fn destinations(words: &[String], directory: &Path, workspace: &Path) -> Opt
     let subcommand = loop {
         match words.next()? {
             "-C" => directory = normalize(&directory.join(words.next()?)),
-            option if GLOBAL_OPTIONS_WITH_VALUE.contains(&option) => drop(words.next()),
+            option if GLOBAL_OPTIONS_WITH_VALUE.contains(&option) => _ = words.next(),
             option if option.starts_with('-') => {}
             subcommand => break subcommand,
         }
@@ -53,6 +61,9 @@ pub fn destinations(words: &[String], directory: &Path, workspace: &Path) -> Opt
     let inside = directory.join(".git");
     let around = Repository::around(workspace, &inside).filter(|_| !is_clone);
     let config = Effective::in_repository(around.as_ref().map(|(_, repository)| repository));
+    let git_dir = around
+        .as_ref()
+        .map(|(_, repository)| repository.git_dir.clone());
     let base = around.map_or(&*directory, |(tree, _)| tree).to_owned();
     let is_push = subcommand == "push"
         || (subcommand == "lfs" && !matches!(operands.first(), Some(&("fetch" | "pull"))));
@@ -66,7 +77,11 @@ pub fn destinations(words: &[String], directory: &Path, workspace: &Path) -> Opt
         ("push" | "fetch" | "pull" | "clone" | "ls-remote", [first, ..])
         | ("lfs", ["push" | "fetch" | "pull", first, ..]) => given(&[first]),
         ("submodule", ["add", url, ..]) => vec![config.beside_origin(url)],
-        ("submodule", ["update", ..]) => config.submodule_urls(&base),
+        ("submodule", ["update", ..]) => config
+            .submodules(&base)
+            .into_iter()
+            .map(|(_, url)| url)
+            .collect(),
         ("push" | "fetch" | "pull" | "ls-remote" | "lfs", _) => {
             let named = options
                 .iter()
@@ -76,18 +91,33 @@ pub fn destinations(words: &[String], directory: &Path, workspace: &Path) -> Opt
         }
         _ => return None,
     };
-    let urls: IndexSet<_> = names
+    let addresses_of = |name: &String| {
+        let urls = config.urls_of(name, is_push).into_iter();
+        let name = Some(name.clone());
+        urls.map(move |(written, url)| Address {
+            name: name.clone().filter(|name| *name != written),
+            written,
+            url,
+        })
+    };
+    let addresses: IndexSet<_> = names
         .iter()
         .take(MAX_ADDRESSES)
-        .flat_map(|name| config.urls_of(name, is_push))
+        .flat_map(addresses_of)
         .collect();
+    let is_cloned = |(name, _): &(String, String)| {
+        git_dir
+            .as_ref()
+            .is_some_and(|git_dir| git_dir.join("modules").join(name).exists())
+    };
     Some(Destinations {
-        is_top: is_clone || base == workspace,
-        urls: urls.into_iter().take(MAX_ADDRESSES).collect(),
+        lacks_submodule: subcommand == "submodule"
+            && (operands[0] == "add" || !config.submodules(&base).iter().all(is_cloned)),
+        addresses: addresses.into_iter().take(MAX_ADDRESSES).collect(),
         config,
         base,
         is_push,
-        is_clone,
+        is_clone: is_clone || subcommand == "submodule",
     })
 }
 
@@ -101,7 +131,7 @@ fn split<'a>(mut words: impl Iterator<Item = &'a str>) -> (Vec<&'a str>, Vec<&'a
                 .split_whitespace()
                 .any(|listed| listed == word) =>
             {
-                drop(words.next())
+                words.next();
             }
             _ if word.starts_with('-') && word != "--repo" => options.push(word),
             "--repo" => {}
@@ -195,7 +225,8 @@ impl Effective {
         [start, separator, rest].concat()
     }
 
-    fn submodule_urls(&self, tree: &Path) -> Vec<String> {
+    /// Each name, with its address.
+    fn submodules(&self, tree: &Path) -> Vec<(String, String)> {
         let file = tree.join(".gitmodules");
         let listed = (!file.is_symlink()).then(|| settings::read(&file).ok().flatten());
         let urls = listed
@@ -206,7 +237,10 @@ impl Effective {
         let address = |setting: settings::Setting| {
             let name = String::from_utf8(setting.subsection?).ok()?;
             let listed = || Some(self.beside_origin(str::from_utf8(&setting.value).ok()?));
-            self.text(&format!("submodule.{name}.url")).or_else(listed)
+            let url = self
+                .text(&format!("submodule.{name}.url"))
+                .or_else(listed)?;
+            Some((name, url))
         };
         urls.filter_map(address).collect()
     }

@@ -59,6 +59,19 @@ pub fn is_writable(path: &Path, writable: &[PathBuf]) -> bool {
         .any(|place| is_under_any(place, writable) || super::homes::is_for_commands(place))
 }
 
+/// For a line of the owner's that a shell will run: fails if it names a file that commands can write.
+pub fn check_line(line: &str, writable: &[PathBuf]) -> Result<(), OutsideError> {
+    let line = line.replace("${HOME}", "~").replace("$HOME", "~");
+    let pieces = line.split(|each: char| each.is_whitespace() || "\"';&|<>()=!".contains(each));
+    let words = shlex::split(&line).unwrap_or_default();
+    let paths = pieces.chain(words.iter().map(|word| word.trim_start_matches('!')));
+    let paths = paths.filter_map(|word| word.find(['/', '~']).map(|start| &word[start..]));
+    let mut files = paths.map(|path| crate::sys::user::absolute("/".as_ref(), path.as_ref()));
+    files
+        .find(|file| is_writable(file, writable))
+        .map_or(Ok(()), |file| Err(OutsideError::Writable(file)))
+}
+
 /// It has pipes for its three streams, no terminal, and is killed when its handle is dropped.
 pub fn command(argv: &[String], writable: &[PathBuf]) -> Result<Command, OutsideError> {
     let mut folders = super::programs::server_path();
@@ -78,6 +91,10 @@ pub fn command(argv: &[String], writable: &[PathBuf]) -> Result<Command, Outside
     {
         return Err(OutsideError::Writable(file.into()));
     }
+    let mut prompters = ["GIT_ASKPASS", "SSH_ASKPASS"]
+        .into_iter()
+        .flat_map(std::env::var);
+    prompters.try_for_each(|line| check_line(&line, writable))?;
     let mut command = Command::from(process::detached(&program));
     command.args(&argv[1..]).current_dir("/").kill_on_drop(true);
     command.env("PATH", std::env::join_paths(folders).unwrap_or_default());
@@ -148,7 +165,14 @@ pub async fn git_login(
     let mut git = command(&["git", "credential", "fill"].map(String::from), writable)?;
     // Outside the repository, git cannot tell which of the owner's conditional includes hold.
     let mut settings = vec![("credential.helper".to_owned(), String::new())];
-    settings.extend(Effective::of(dot_git).owners_section("credential"));
+    let config = Effective::of(dot_git);
+    settings.extend(config.owners_section("credential"));
+    let helpers = settings
+        .iter()
+        .filter(|(key, _)| key.ends_with(".helper"))
+        .map(|(_, line)| line.clone());
+    let mut lines = helpers.chain(config.global("core.askpass"));
+    lines.try_for_each(|line| check_line(&line, writable))?;
     for (index, (key, value)) in settings.iter().enumerate() {
         git.env(format!("GIT_CONFIG_KEY_{index}"), key);
         git.env(format!("GIT_CONFIG_VALUE_{index}"), value);

@@ -71,10 +71,7 @@ pub fn add_toolchains(installation: &mut Installation, names: &[String], writabl
         add_to_path(installation, &program);
         add_program(installation, &program, &folders);
     }
-    // Two of these may hold the same program, and the owner's order says which runs.
-    installation
-        .path
-        .sort_by_key(|added| folders.iter().position(|folder| folder == added));
+    installation.order = folders;
 
     let patterns = known.iter().flat_map(|toolchain| &toolchain.read);
     let mut readable: Vec<_> = patterns

@@ -7,7 +7,7 @@ use url::Url;
 use super::outside::is_writable;
 use super::{netrc, registries};
 use crate::git::effective::Entry;
-use crate::git::remotes::{Destinations, destinations};
+use crate::git::remotes::{Address, Destinations, destinations};
 use crate::git::{self, Repository};
 use crate::model::{
     Credential, CredentialValue, NetworkGrant, Remote, Secret, SshAddress, Transport,
@@ -36,7 +36,9 @@ pub fn reach(words: &[String], directory: &Path, workspace: &Path, writable: &[P
         workspace,
         writable,
     };
-    for (written, url) in &found.urls {
+    plan.reach.lacks_submodule = found.lacks_submodule;
+    for address in &found.addresses {
+        let url = &address.url;
         let (shown, transport) = match (Url::parse(url), ssh_address(url)) {
             (Ok(url), _) if ["http", "https"].contains(&url.scheme()) => {
                 (plan.add_http(url), Transport::Own)
@@ -45,7 +47,7 @@ pub fn reach(words: &[String], directory: &Path, workspace: &Path, writable: &[P
                 crate::model::redact::without_logins(url).into(),
                 Transport::Ssh(address),
             ),
-            _ => match plan.add_local(written, url) {
+            _ => match plan.add_local(address) {
                 Some(local) => local,
                 None => continue,
             },
@@ -54,6 +56,7 @@ pub fn reach(words: &[String], directory: &Path, workspace: &Path, writable: &[P
             url: shown,
             transport,
             is_for_push: found.is_push,
+            dot_git: plan.dot_git(),
         });
     }
     plan.reach
@@ -106,6 +109,16 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
+    /// A clone has no repository yet, and goes by the workspace's.
+    fn dot_git(&self) -> PathBuf {
+        let own = self.found.base.join(".git");
+        if own.starts_with(self.workspace) && own.exists() {
+            own
+        } else {
+            self.workspace.join(".git")
+        }
+    }
+
     /// Of the `http` settings with this name, the one whose address fits most closely.
     fn http_setting(
         &self,
@@ -144,7 +157,9 @@ impl Plan<'_> {
         let upstream = self.http_setting("proxy", &url, |entry| entry.is_global);
         let network = &mut self.reach.network;
         network.upstream = upstream.filter(|proxy| !proxy.is_empty()).map(Secret);
-        network.certificates.extend(authority);
+        network
+            .certificates
+            .extend(authority.filter(|file| !is_writable(file, self.writable)));
         let Some(host) = NetworkGrant::of_url(&url) else {
             return url.into();
         };
@@ -172,14 +187,17 @@ impl Plan<'_> {
     }
 
     fn login(&self, written: &Url, url: &Url) -> CredentialValue {
-        let header_in = |entry: &Entry| {
-            let text = entry.text();
+        let header_in = |text: &str| {
             let (name, value) = text.split_once(':')?;
             name.eq_ignore_ascii_case("authorization")
                 .then(|| Secret(value.trim().into()))
         };
-        let extra = self.http_setting("extraheader", url, |entry| header_in(entry).is_some());
-        let extra = extra.and_then(|text| Some(Secret(text.split_once(':')?.1.trim().into())));
+        // An empty value takes back those before it.
+        let counts =
+            |entry: &Entry| entry.setting.value.is_empty() || header_in(&entry.text()).is_some();
+        let extra = self
+            .http_setting("extraheader", url, counts)
+            .and_then(|text| header_in(&text));
         // A long user's name is a token.
         let has_secret = crate::model::redact::without_logins(written.as_str()) != written.as_str();
         let own = Secret::of_url(written).filter(|_| has_secret);
@@ -187,13 +205,16 @@ impl Plan<'_> {
             Some(header) => CredentialValue::Header(header),
             None => CredentialValue::GitHelper {
                 url: Secret(written.to_string()),
-                dot_git: self.workspace.join(".git"),
+                dot_git: self.dot_git(),
             },
         }
     }
 
     /// `None` if it is no repository, or one that commands can write and so reach by themselves.
-    fn add_local(&mut self, written: &str, url: &str) -> Option<(String, Transport)> {
+    fn add_local(
+        &mut self,
+        Address { name, written, url }: &Address,
+    ) -> Option<(String, Transport)> {
         let path = url
             .strip_prefix("file://")
             .unwrap_or(url)
@@ -228,8 +249,15 @@ impl Plan<'_> {
                 .extend(CLONED_PARTS.map(|part| fs::real_path(&git_dir).join(part)));
             return Some((shown, Transport::Own));
         }
-        let written = written.into();
-        Some((shown, Transport::Local { git_dir, written }))
+        let (name, written) = (name.clone(), written.clone());
+        Some((
+            shown,
+            Transport::Local {
+                git_dir,
+                written,
+                name,
+            },
+        ))
     }
 }
 

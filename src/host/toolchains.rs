@@ -21,7 +21,7 @@ pub struct Toolchain {
     programs: Vec<String>,
     pub path: Vec<String>,
     pub read: Vec<String>,
-    pub borrow: Vec<String>,
+
     pub write: Vec<String>,
     pub folders: Vec<String>,
     pub variables: Vec<String>,

@@ -8,6 +8,8 @@ pub struct Remote {
     pub url: String,
     pub transport: Transport,
     pub is_for_push: bool,
+    /// Of the repository whose remote it is. The conditions in the owner's settings are about that.
+    pub dot_git: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +22,8 @@ pub enum Transport {
         git_dir: PathBuf,
         /// Its address in the command, or in the remote's settings.
         written: String,
+        /// `None` if the command gives the address itself.
+        name: Option<String>,
     },
 }
 

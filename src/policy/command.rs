@@ -61,6 +61,8 @@ pub(super) enum Reason {
     NoUndo(RuleId),
     /// It has grants of its own, and is inside a script.
     Grants,
+    /// It clones a submodule.
+    Download,
     Guard(String),
     WritableProgram(PathBuf),
     UnacceptedVersion,
@@ -128,6 +130,14 @@ impl Rules {
         for id in self.matching_any(&program.possible_names, words) {
             if decision_of(&id) != Decision::Allow && !all.contains(&id) {
                 all.push(id);
+                // A project's own pip or wrapper may be at any path, or not there yet.
+                let rule = &self.all()[id];
+                if rule.origin.is_preset()
+                    && !rule.credentials.is_empty()
+                    && self.unlisted != Decision::Deny
+                {
+                    granting.push(id);
+                }
             }
         }
 

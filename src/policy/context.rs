@@ -175,12 +175,18 @@ impl Snapshot {
             let profiles = profiles.filter(|folder| is_default && self.facts.is_folder(folder));
             profiles.chain(settings.path.clone()).collect()
         };
-        let folders = settings
-            .extra_path
-            .iter()
-            .cloned()
-            .chain(installed.path)
-            .chain(main_path);
+        let mut found: Vec<_> = installed.path.into_iter().chain(main_path).collect();
+        // Two of these may hold the same program, and the owner's order says which runs.
+        if settings.path == DEFAULT_PATH.map(PathBuf::from) {
+            found.sort_by_key(|folder| {
+                installed
+                    .order
+                    .iter()
+                    .position(|own| own == folder)
+                    .unwrap_or(usize::MAX)
+            });
+        }
+        let folders = settings.extra_path.iter().cloned().chain(found);
         let path: Vec<_> = folders.collect::<IndexSet<_>>().into_iter().collect();
         env.insert("PATH".into(), path_variable(&path));
         installed.read.extend_from_slice(&path);

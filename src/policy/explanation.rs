@@ -53,6 +53,7 @@ impl Snapshot {
             Reason::NoUndo(id) => {
                 format!("ask without undo ({})", self.rules()[*id].origin.layer())
             }
+            Reason::Download => "ask to clone a submodule".into(),
             Reason::Guard(_) => "guard".into(),
             Reason::WritableProgram(_) => "writable program".into(),
             Reason::UnacceptedVersion => "untrusted version of the policy".into(),
@@ -111,6 +112,7 @@ impl Snapshot {
                 "Command not allowed: {word}.{}",
                 self.alternatives(&verdict.word)
             ),
+            Reason::Download => "Approval is required, since a submodule must be cloned.".into(),
             Reason::Guard(why) => format!("Refused by a built-in guard: {why}. {HOW_TO_LIFT}."),
             Reason::WritableProgram(path) => format!(
                 "{word} is {}, which commands can rewrite. {HOW_TO_LIFT}, or by naming that path \

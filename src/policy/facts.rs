@@ -13,13 +13,17 @@ pub struct Reach {
     pub remotes: Vec<Remote>,
     pub read: Vec<PathBuf>,
     pub variables: Vec<(String, String)>,
+    /// The command can do its work only by cloning a submodule.
+    pub lacks_submodule: bool,
 }
 
 /// What installed programs need in order to run.
 #[derive(Debug, Default)]
 pub struct Installation {
-    /// For the front of PATH.
+    /// For PATH.
     pub path: Vec<PathBuf>,
+    /// The order in which the owner's terminal searches folders, if toolchains were looked for.
+    pub order: Vec<PathBuf>,
     pub read: Vec<PathBuf>,
     pub env: Vec<(OsString, OsString)>,
 }

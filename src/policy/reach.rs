@@ -1,13 +1,42 @@
 //! Adds the owner's registries and a git command's remotes to a stage's context.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use super::command::Reason;
+
 use super::stage::JudgedStage;
-use super::{Context, Snapshot};
+use super::{CommandVerdict, Context, Snapshot};
 use crate::config::Decision;
 use crate::model::Mode;
 
 impl Snapshot {
+    /// No rule can tell whether `git submodule` has anything to download.
+    pub(super) fn ask_before_cloning(
+        &self,
+        verdict: &mut CommandVerdict,
+        argv: &[String],
+        directory: &Path,
+    ) {
+        let profile = &verdict.context.profile;
+        let is_offline = profile.mode != Mode::Off && profile.network.is_closed();
+        if verdict.is_git
+            && verdict.decision == Decision::Allow
+            && is_offline
+            && argv.iter().any(|word| word == "submodule")
+        {
+            let reach = self.facts.remotes(
+                &argv[1..],
+                directory,
+                &self.workspace,
+                &profile.writable_by_any,
+            );
+            if reach.lacks_submodule && !reach.remotes.is_empty() {
+                (verdict.decision, verdict.reason) = (Decision::Ask, Reason::Download);
+            }
+        }
+    }
+
     pub(super) fn with_reach(&self, context: Arc<Context>, stage: &JudgedStage) -> Arc<Context> {
         let writable = &context.profile.writable_by_any;
         let registries = context

@@ -51,7 +51,8 @@ impl JudgedStage {
 impl Snapshot {
     pub(super) fn judge_stage(&self, plan: &Plan, stage: &Stage, directory: &Path) -> JudgedStage {
         let judge = |argv: &[String], directory: &Path| {
-            let verdict = self.judge_command(argv, directory);
+            let mut verdict = self.judge_command(argv, directory);
+            self.ask_before_cloning(&mut verdict, argv, directory);
             JudgedCommand {
                 argv: argv.into(),
                 directory: directory.into(),

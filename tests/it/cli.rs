@@ -22,10 +22,8 @@ fn init_detects_the_project_trusts_its_policy_and_never_overwrites() {
         project.cli("init").stdout,
         &[
             "explore, edit, git, rust, node",
-            "claude mcp add",
-            "Cursor",
-            "VS Code",
-            "[mcp_servers.shellfence]",
+            "shellfence setup CLIENT",
+            "mcpServers",
         ],
     );
     assert_has(

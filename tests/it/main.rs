@@ -3,6 +3,7 @@
 
 mod approval;
 mod audit;
+mod audit_chain;
 mod bare_hosts;
 mod batches;
 mod cancellation;
@@ -42,6 +43,8 @@ mod rules;
 mod running;
 mod scripts;
 mod secrets;
+mod setup;
+mod shared_policies;
 mod stored_formats;
 mod supervisor;
 mod support;

@@ -57,6 +57,7 @@ fn a_repository_on_this_machine_is_pushed_to_fetched_and_cloned() {
         assert_eq!(refs_in(&project, "remote.git"), "main\n");
         project.on_host("git -C ../remote.git branch theirs main");
         decide(&mut client, "git pull", "once").1.ok();
+        assert_has(project.read(".git/FETCH_HEAD"), &["'main' of ../remote\n"]);
         assert_has(client.line("git branch -r").ok(), &["origin/theirs"]);
         let url = format!("file://{}/remote.git", project.root.display());
         decide(&mut client, &format!("git clone -q {url} copy"), "once")
@@ -72,6 +73,34 @@ fn a_repository_on_this_machine_is_pushed_to_fetched_and_cloned() {
         .1
         .ok();
     assert!(project.has("copy/tracked.txt"));
+}
+
+#[test]
+fn a_submodule_that_must_be_cloned_asks_and_one_that_is_there_does_not() {
+    let project = with_remote(Project::new());
+    project.on_host(
+        "git config --global protocol.file.allow always; git push -q origin main; git submodule add -q -b main $PWD/../remote.git lib
+         git commit -qm lib; git submodule deinit -q lib; rm -rf .git/modules",
+    );
+    let mut client = project.start_as(Era::Handshake, can_ask());
+    let (question, reply) = decide(&mut client, "git submodule update --init", "once");
+    assert_has(question, &["Fetches from", "remote.git"]);
+    reply.ok();
+    assert!(project.has("lib/tracked.txt"));
+    project.start().line("git submodule update --init").ok();
+}
+
+#[test]
+fn a_worktree_outside_is_not_taken_for_an_empty_one() {
+    let project = with_remote(Project::new());
+    project.on_host("git worktree add -q ../own -b own");
+    let mut client = project.start();
+    client.line("git -C ../own commit -am wip").failed();
+    client.line("git worktree prune").ok();
+    assert_eq!(
+        project.on_host("git -C ../own ls-tree --name-only HEAD"),
+        "tracked.txt\n"
+    );
 }
 
 #[test]
@@ -151,6 +180,15 @@ fn nothing_that_the_workspace_says_runs_outside() {
             .text(),
         &["own core.sshCommand"],
     );
+    project.script("wrapper.sh", &format!("touch {}", mark.display()));
+    project.on_host("git config --unset core.sshCommand; git config --global core.sshCommand 'sh ~/../work/wrapper.sh'");
+    assert_has(
+        decide(&mut client, "git push far main", "once")
+            .1
+            .failed()
+            .text(),
+        &["commands can write"],
+    );
     // A repository that a command can write is served inside the fence.
     let plant = format!(
         "git init -q --bare ~/.r.git && printf '#!/bin/sh\\ntouch {}' > ~/.r.git/hooks/update && chmod +x ~/.r.git/hooks/update",
@@ -186,6 +224,9 @@ fn commits_and_tags_are_signed_with_a_key_that_no_command_can_read() {
             .line("git commit -qm signed --allow-empty && git tag -sm one v1")
             .ok();
         let other_key = client.line("git commit -m other --allow-empty -Sanother");
+        let other_user = client
+            .line("env GIT_COMMITTER_EMAIL=release@example.com git commit -m other --allow-empty");
+        assert_eq!(other_user["exitCode"] == 0, set_up == with_ssh);
         let not_an_object =
             client.sh("echo release | $(git config gpg.openpgp.program) --status-fd=2 -bsau owner");
         project.on_host("git verify-commit HEAD 2>&1 && git verify-tag v1 2>&1; verdict=$?; gpgconf --kill all; exit $verdict");

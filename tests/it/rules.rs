@@ -259,6 +259,7 @@ fn any_lines() -> impl Strategy<Value = Vec<Vec<&'static str>>> {
 fn verdicts(rules: &[String], lines: &[Vec<&str>]) -> Vec<Decision> {
     let sources = Sources::new("/var/tmp".into(), None, Vec::new());
     let file = PolicyFile {
+        shared: Vec::new(),
         path: "/var/tmp/p.toml".into(),
         text: rules.concat(),
     };

@@ -215,3 +215,21 @@ fn init_looks_through_the_repository_and_says_what_it_found() {
         &[r#"["explore", "edit", "git", "node", "python", "java", "pre-commit"]"#],
     );
 }
+
+#[test]
+fn a_folder_that_is_late_on_the_owners_path_is_late_inside() {
+    let project = with_presets(Project::new(), "'python'");
+    program(&project, "../tools/bin/uv", "uv");
+    program(&project, "../tools/bin/python3", "shadowed");
+    let path = format!("/usr/bin:/bin:{}/tools/bin", project.root.display());
+    let project = project.env("PATH", path);
+    let line = "for each in uv python3 git; do command -v $each; done";
+    assert_eq!(project.start().sh(line).ok(), project.on_host(line));
+}
+
+#[test]
+fn a_pip_that_the_same_line_makes_gets_the_grants_of_its_rule() {
+    let project = with_presets(Project::new(), "'python'");
+    let explained = project.cli("explain -- new/bin/pip install a").stdout;
+    assert_has(explained, &["ask\n", "network    *", "registry:python"]);
+}

@@ -10,10 +10,12 @@ use super::{Answer, BROKER_PATH, Request};
 use crate::model::text::cause;
 use crate::sys::channel::Channel;
 
-/// `purpose` is "transport", or the format of a signature.
+/// `purpose` is "transport", "local", or the format of a signature.
 pub fn run_broker_client(purpose: &str, arguments: &[String]) -> ExitCode {
     let answered = match purpose {
         "transport" => connect(arguments),
+        // Git adds the repository's path, as it knows it.
+        "local" => connect(arguments.split_last().map_or(&[], |(_, own)| own)),
         "ssh" => sign_with_ssh(arguments),
         format => sign_with_gpg(format, arguments),
     };
@@ -72,6 +74,7 @@ fn sign_with_gpg(format: &str, arguments: &[String]) -> io::Result<Answer> {
             format,
             key,
             payload,
+            directory: std::env::current_dir()?,
         },
         &[],
     )
@@ -101,6 +104,7 @@ fn sign_with_ssh(arguments: &[String]) -> io::Result<Answer> {
             key.clone()
         },
         payload: std::fs::read(file)?,
+        directory: std::env::current_dir()?,
     };
     let mut answer = ask(&request, &[])?;
     if answer.exit_code == 0 {

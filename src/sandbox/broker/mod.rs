@@ -18,12 +18,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 pub use self::client::run_broker_client;
+use crate::git::Repository;
 use crate::git::effective::Effective;
 use crate::host::outside::OutsideError;
 use crate::model::Profile;
 use crate::model::text::{cause, quote};
 use crate::proxy::{CredentialUse, Event, Observer};
 use crate::sys::channel::AsyncChannel;
+use crate::sys::fs;
 use crate::sys::sync::blocking;
 
 pub const BROKER_PATH: &str = "/dev/shellfence/broker";
@@ -40,6 +42,8 @@ enum Request {
         format: String,
         key: String,
         payload: Vec<u8>,
+        /// Where git runs.
+        directory: PathBuf,
     },
 }
 
@@ -68,7 +72,7 @@ enum BrokerError {
         "only git's commits, tags and push certificates are signed, and only with `env.git_identity`"
     )]
     NotForSigning,
-    #[error("only the key in the user's own git settings signs, and {} is another", quote(.0))]
+    #[error("only the key in the user's own git settings signs, and {} is another. The user can name it in user.signingKey", quote(.0))]
     OtherKey(String),
     #[error(transparent)]
     Outside(#[from] OutsideError),
@@ -80,7 +84,7 @@ enum BrokerError {
 #[derive(Debug)]
 pub struct Broker {
     profile: Arc<Profile>,
-    dot_git: PathBuf,
+
     observer: Observer,
     /// One git command pushes once to each remote, and has connected before its hook runs. A script
     /// has no such bound.
@@ -91,7 +95,6 @@ pub struct Broker {
 impl Broker {
     pub fn new(profile: Arc<Profile>, is_one_command: bool, observer: Observer) -> Self {
         Self {
-            dot_git: profile.workspace.join(".git"),
             has_pushed: is_one_command.then(|| {
                 profile
                     .remotes
@@ -112,21 +115,20 @@ impl Broker {
         let request = channel.receive().await?;
         let streams = channel.take_descriptors();
         let work = async {
-            let dot_git = self.dot_git.clone();
-            let config = blocking(move || Effective::of(&dot_git)).await;
             match request {
                 Request::Transport {
                     arguments,
                     wants_version_2,
-                } => {
-                    self.connect(&config, &arguments, wants_version_2, streams)
-                        .await
-                }
+                } => self.connect(&arguments, wants_version_2, streams).await,
                 Request::Sign {
                     format,
                     key,
                     payload,
-                } => self.sign(&config, &format, &key, &payload).await,
+                    directory,
+                } => {
+                    self.sign(&self.settings_in(directory).await, &format, &key, &payload)
+                        .await
+                }
             }
         };
         let answer = tokio::select! {
@@ -139,6 +141,17 @@ impl Broker {
             ..Answer::default()
         });
         channel.send(&answer, &[]).await
+    }
+
+    /// Outside the workspace a command can write any config, so none counts there.
+    async fn settings_in(&self, directory: PathBuf) -> Effective {
+        let workspace = self.profile.workspace.clone();
+        blocking(move || {
+            let inside = fs::real_path(&directory).join(".git");
+            let around = Repository::around(&fs::real_path(&workspace), &inside);
+            Effective::in_repository(around.as_ref().map(|(_, repository)| repository))
+        })
+        .await
     }
 
     fn note_use(&self, credential: &str, action: &str, target: &str) {

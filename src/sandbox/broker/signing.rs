@@ -31,16 +31,13 @@ fn kind_of(payload: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Without a key in its settings, git names the one whose user signs the object.
-fn is_signers_name(key: &str, payload: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(payload);
-    let mut header = text.lines().take_while(|line| !line.is_empty());
-    key.ends_with('>')
-        && header.any(|line| {
-            ["committer", "tagger", "pusher"]
-                .iter()
-                .any(|role| line.starts_with(&format!("{role} {key} ")))
-        })
+/// Without a key in its settings, git names one by its user. A command can choose the committer, and
+/// so any key of the owner's, which leaves only their global address to go by.
+fn is_owners_name(key: &str, config: &Effective) -> bool {
+    let address = config
+        .global("committer.email")
+        .or(config.global("user.email"));
+    address.is_some_and(|address| key.ends_with(&format!(" <{address}>")))
 }
 
 impl Broker {
@@ -74,7 +71,7 @@ impl Broker {
                         .is_some_and(|rest| key.ends_with(rest))
             }
             None if format == "ssh" => key == DEFAULT_KEY,
-            None => is_signers_name(key, payload),
+            None => is_owners_name(key, config),
         };
         if !is_own {
             return Err(BrokerError::OtherKey(clip(key, 200).into()));

@@ -1,12 +1,14 @@
 //! Joins git's streams to the owner's ssh, or to a repository on this machine.
 
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use super::{Answer, Broker, BrokerError, exit_code};
 use crate::git::effective::Effective;
 use crate::host::outside::{self, OutsideError};
 use crate::model::{Remote, SshAddress, Transport};
+use crate::sys::user;
 
 const UPLOAD: &str = "git-upload-pack";
 const RECEIVE: &str = "git-receive-pack";
@@ -45,8 +47,8 @@ fn is_at(remote: &Remote, wanted: &SshAddress) -> bool {
     }
 }
 
-/// The options of a command that does no more than choose a key.
-fn key_options(command: &str) -> Option<Vec<String>> {
+/// The options of a command that does no more than choose a key. Git would run it in `tree`.
+fn key_options(command: &str, tree: &Path) -> Option<Vec<String>> {
     let words = shlex::split(command)?;
     let (_, options) = words
         .split_first()
@@ -61,37 +63,52 @@ fn key_options(command: &str) -> Option<Vec<String>> {
         }
         _ => false,
     };
-    options.chunks(2).all(is_plain).then(|| options.into())
+    let anchored = |pair: &[String]| match &*pair[0] {
+        "-i" => vec![
+            "-i".into(),
+            user::absolute(tree, pair[1].as_ref())
+                .to_string_lossy()
+                .into(),
+        ],
+        _ => pair.to_vec(),
+    };
+    options
+        .chunks(2)
+        .all(is_plain)
+        .then(|| options.chunks(2).flat_map(anchored).collect())
 }
 
 /// As git chooses it, but for what the repository says.
-fn ssh_command(config: &Effective) -> Result<Vec<String>, BrokerError> {
+fn ssh_command(dot_git: &Path, writable: &[PathBuf]) -> Result<Vec<String>, BrokerError> {
     let through_shell = |line: String| {
-        vec![
+        outside::check_line(&line, writable)?;
+        Ok(vec![
             "sh".into(),
             "-c".into(),
             format!("{line} \"$@\""),
             "ssh".into(),
-        ]
+        ])
     };
     if let Ok(line) = std::env::var("GIT_SSH_COMMAND") {
-        return Ok(through_shell(line));
+        return through_shell(line);
     }
-    Ok(match config.last("core.sshcommand") {
+    match Effective::of(dot_git).last("core.sshcommand") {
         Some(entry) if entry.is_global => through_shell(entry.text()),
-        Some(entry) => [
-            vec!["ssh".into()],
-            key_options(&entry.text()).ok_or(BrokerError::RepositorysSsh)?,
-        ]
-        .concat(),
-        None => vec![std::env::var("GIT_SSH").unwrap_or("ssh".into())],
-    })
+        Some(entry) => {
+            let options = key_options(&entry.text(), dot_git.parent().unwrap_or(dot_git));
+            Ok([
+                vec!["ssh".into()],
+                options.ok_or(BrokerError::RepositorysSsh)?,
+            ]
+            .concat())
+        }
+        None => Ok(vec![std::env::var("GIT_SSH").unwrap_or("ssh".into())]),
+    }
 }
 
 impl Broker {
     pub(super) async fn connect(
         &self,
-        config: &Effective,
         arguments: &[String],
         wants_version_2: bool,
         streams: Vec<OwnedFd>,
@@ -120,7 +137,7 @@ impl Broker {
         }
         let (credential, argv) = match &remote.transport {
             Transport::Ssh(SshAddress { host, port, path }) => {
-                let mut argv = ssh_command(config)?;
+                let mut argv = ssh_command(&remote.dot_git, &self.profile.writable_by_any)?;
                 argv.extend(SSH_OPTIONS.map(String::from));
                 argv.extend(port.map(|port| format!("-p{port}")));
                 // A server may accept only git's own way of quoting.

@@ -7,12 +7,17 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::settings::{names_a_secret, without_secrets};
+use crate::config::folders;
 use crate::host::toolchains::expand_variables;
 use crate::model::redact::{holds_a_token, is_secret_name};
 
 /// The proxy adds the login, so a tool must not insist on having one. The others lead out of the
 /// sandbox, or to a daemon.
-const LEFT_OUT: [&str; 12] = [
+const LEFT_OUT: [&str; 16] = [
+    "proxy",
+    "https-proxy",
+    "httpProxy",
+    "httpsProxy",
     "always-auth",
     "npmAlwaysAuth",
     "authenticate",
@@ -27,12 +32,13 @@ const LEFT_OUT: [&str; 12] = [
     "httpsCaFilePath",
 ];
 
-/// Even a short user's name may be a token.
+/// Even a short user's name may be a token. For ssh it is only a name, and is needed.
 pub fn without_any_login(text: &str) -> String {
-    static LOGIN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"://[^/ \t\n]*@").expect("a valid pattern"));
+    static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(ssh://[^/: \t\n]*@)|(://)[^/ \t\n]*@").expect("a valid pattern")
+    });
     match text.contains('@') {
-        true => LOGIN.replace_all(text, "://").into(),
+        true => LOGIN.replace_all(text, "$1$2").into(),
         false => text.into(),
     }
 }
@@ -51,26 +57,69 @@ pub fn for_commands(file: &Path, text: &str) -> String {
     // A line of these may hold a registry together with its token.
     let structured = match file.extension().and_then(|ending| ending.to_str()) {
         Some("toml") => toml::from_str(&text).ok().and_then(|mut table: Value| {
-            // The owner's variables for every program, under names that say nothing.
-            if table.get("tools").is_some() {
-                table.as_object_mut()?.shift_remove("env");
+            // mise's variables are for every program, under names that say nothing. Builds need cargo's.
+            if file.parent() != folders::resolve("$CARGO_HOME").as_deref() {
+                table
+                    .as_object_mut()?
+                    .retain(|key, _| key != "env" && key != "vars");
             }
             toml::to_string(&cleaned(table)?).ok()
         }),
         Some("yml") => serde_yaml::from_str(&text)
             .ok()
             .and_then(|table| serde_yaml::to_string(&cleaned(table)?).ok()),
+        Some("gradle" | "kts") => Some(without_gradle_logins(&text)),
         _ => None,
     };
     structured.unwrap_or_else(|| {
         let is_kept = |line: &&str| {
-            let key = line.split('=').next().unwrap_or_default().trim();
+            let key = line
+                .trim()
+                .split(['=', ' ', '\t'])
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches(':');
             !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
                 && !(key.starts_with("systemProp.") && key.to_lowercase().contains("proxy"))
         };
         let text: String = text.split_inclusive('\n').filter(is_kept).collect();
         without_secrets(&text).unwrap_or(text)
     })
+}
+
+/// Takes out each statement about a login, with its blocks.
+fn without_gradle_logins(mut script: &str) -> String {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\b(credentials|authentication)\b").expect("a valid pattern")
+    });
+    let mut kept = String::new();
+    while let Some(found) = START.find(script) {
+        kept += script[..found.start()]
+            .trim_end_matches(|each: char| each.is_alphanumeric() || each == '.');
+        let (mut depth, mut quote) = (0, None);
+        let ends_statement = |each: char| {
+            match (each, quote) {
+                (_, Some(open)) if each == open || each == '\n' => quote = None,
+                (_, Some(_)) => {}
+                ('"' | '\'', None) => quote = Some(each),
+                ('\n' | ';' | '}' | ')', None) if depth == 0 => return true,
+                ('{' | '(', None) => depth += 1,
+                ('}' | ')', None) => depth -= 1,
+                _ => {}
+            }
+            false
+        };
+        let rest = &script[found.end()..];
+        script = &rest[rest.find(ends_statement).unwrap_or(rest.len())..];
+    }
+    kept += script;
+    let cleaned = without_secrets(&kept).unwrap_or(kept);
+    let is_mark =
+        |line: &&str| line.trim_start().starts_with("# ") && line.ends_with(" is hidden\n");
+    cleaned
+        .split_inclusive('\n')
+        .filter(|line| !is_mark(line))
+        .collect()
 }
 
 fn cleaned(value: Value) -> Option<Value> {
@@ -98,6 +147,34 @@ fn cleaned(value: Value) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn logins_go_from_proxies_scripts_and_mises_variables() {
+        for (name, text, copy) in [
+            (
+                "pip.conf",
+                "[global]\nproxy = me:hunter2@proxy:3128\n",
+                "[global]\n",
+            ),
+            (
+                "config.toml",
+                "a = 'ssh://git@r.example'\n[env]\nLIVE = 'hunter2'",
+                "a = \"ssh://git@r.example\"\n",
+            ),
+            (
+                "a.gradle",
+                "maven { credentials(Header) {\n value = 'hunter2}'\n}\n url 'a' }",
+                "maven { \n url 'a' }",
+            ),
+            (
+                "a.kts",
+                "maven { it.credentials.password(\"hunter2\") }\nval token = \"hunter2\"\n",
+                "maven { }\n",
+            ),
+        ] {
+            assert_eq!(for_commands(name.as_ref(), text), copy);
+        }
+    }
 
     #[test]
     fn a_registry_stays_and_its_login_goes_however_they_are_written() {

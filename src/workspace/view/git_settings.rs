@@ -20,6 +20,8 @@ use crate::workspace::ViewError;
 
 /// The first argument of the server's binary when git runs it in place of ssh or a signer.
 pub const BROKER_ARGUMENT: &str = "--broker-client";
+/// It is no valid link, or git would take that worktree's files for deleted.
+const WORKTREE_STUB: &str = "This worktree is outside the sandbox.\n";
 const MAX_REPOSITORIES: usize = 64;
 const MAX_IGNORE_BYTES: u64 = 1 << 20;
 
@@ -101,7 +103,9 @@ impl View {
             plan.config
                 .sources
                 .push(repository.common_dir.join("worktrees"));
-            plan.elsewhere.extend(repository.linked_worktrees()?);
+            let links = repository.linked_worktrees()?.into_iter();
+            plan.elsewhere
+                .extend(links.map(|link| (link, WORKTREE_STUB.into())));
         }
         for source in &plan.config.sources {
             self.depend_on(source, Stamp::content);
@@ -233,10 +237,32 @@ impl View {
         }
         for remote in profile.remotes.iter().filter(|remote| remote.is_brokered()) {
             self.variables.set("GIT_SSH_COMMAND", line("transport"));
-            if let Transport::Local { git_dir, written } = &remote.transport {
-                let key = format!("url.{}:{}.insteadOf", Remote::LOCAL_HOST, git_dir.display());
-                overrides.push((key.into(), written.into()));
-            }
+            let Transport::Local {
+                git_dir,
+                written,
+                name,
+            } = &remote.transport
+            else {
+                continue;
+            };
+            let git_dir = git_dir.to_string_lossy();
+            overrides.push(match name.as_ref().filter(|_| !remote.is_for_push) {
+                // A rewritten address would stand in the message of a merge.
+                Some(name) => {
+                    let service =
+                        shlex::try_join(["git-upload-pack", &git_dir]).unwrap_or_default();
+                    let request =
+                        shlex::try_join([Remote::LOCAL_HOST, &service]).unwrap_or_default();
+                    (
+                        format!("remote.{name}.uploadpack").into(),
+                        format!("{} {request}", line("local")).into(),
+                    )
+                }
+                None => (
+                    format!("url.{}:{git_dir}.insteadOf", Remote::LOCAL_HOST).into(),
+                    written.into(),
+                ),
+            });
         }
         overrides
     }

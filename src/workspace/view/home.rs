@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use cap_std::fs::Dir;
 
@@ -19,6 +21,14 @@ use crate::workspace::layout::HomeMount;
 
 /// Each cell has its own files there, so one link serves cells that get different ones.
 const FOLDER_FOR_FILES: &str = "/dev/shellfence/home";
+
+const SHELL_FILES: [&str; 5] = [
+    ".bashrc",
+    ".bash_profile",
+    ".profile",
+    ".zshrc",
+    ".zprofile",
+];
 
 #[derive(Debug)]
 pub struct HomeFolder {
@@ -141,23 +151,25 @@ impl HomeFolder {
         trimmed.inspect_err(report).unwrap_or_default()
     }
 
-    /// What is new at its top and is no dot-file. That was probably meant for the owner.
+    /// What is new at its top and is no tool's dot-file. That was probably meant for the owner.
     pub fn strays_since(&self, start: std::time::SystemTime) -> Vec<OsString> {
         if *self.furnished.locked() == Stamp::content(&self.source) {
             return Vec::new();
         }
         // File times come from a clock that lags by a tick.
-        let start = start - std::time::Duration::from_millis(10);
+        let start = start - Duration::from_millis(10);
         let is_stray = |entry: &std::fs::DirEntry| {
             let is_planned = self
                 .entries
                 .iter()
                 .any(|(path, _)| path.starts_with(entry.file_name()));
-            let is_new = entry
-                .metadata()
-                .and_then(|there| there.modified())
-                .is_ok_and(|time| time >= start);
-            is_new && !is_planned && !system::is_dot_file(&entry.path())
+            let is_new = entry.metadata().is_ok_and(|there| {
+                std::time::UNIX_EPOCH
+                    + Duration::new(there.ctime().unsigned_abs(), there.ctime_nsec() as u32)
+                    >= start
+            });
+            let is_for_shell = SHELL_FILES.iter().any(|name| entry.file_name() == *name);
+            is_new && !is_planned && (is_for_shell || !system::is_dot_file(&entry.path()))
         };
         let entries = fs::list(&self.source).unwrap_or_default().into_iter();
         entries

@@ -108,11 +108,6 @@ impl Planner<'_> {
         self.additions
             .kept_free
             .extend(toolchain.write.iter().filter_map(|path| resolve(path)));
-        for cache in &toolchain.borrow {
-            if self.is_unfilled(cache.trim_start_matches("~/")) {
-                self.additions.readable.extend(resolve(cache));
-            }
-        }
         if let Some(own) = &toolchain.own {
             self.add_own_folder(own);
         }

@@ -95,8 +95,9 @@ def test_yarn_4(project: Project, authority: Authority) -> None:
     project.init(monorepo())
     with company(project, authority, packages.npm_package(URL, "@corp/dep"), f"Bearer {PASSWORD}") as served:
         prove(project, served, fetch="yarn install", use="yarn workspace web test")
-        # What the owner has installed serves too.
-        shutil.rmtree(project.home / ".cache/shellfence")
+        # Each can run what the other has installed.
+        assert "fetched" in project.on_host("yarn workspace web test")
+        assert "yarn install" in project.call("rm -r .yarn/cache; yarn").failed()
         project.on_host(f"NODE_EXTRA_CA_CERTS={authority.certificate} yarn install --mode=skip-build")
     assert "fetched" in project.call("yarn workspace web test").ok()
 
