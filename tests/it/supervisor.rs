@@ -387,3 +387,37 @@ fn where_the_listener_is_taken_what_exists_is_protected_and_the_first_reply_says
         );
     }
 }
+
+/// Starts the rest of its arguments without `process_vm_readv` and `process_vm_writev`, as Docker 20 does.
+const REFUSE_MEMORY_CALLS: &str = "
+import ctypes, os, struct, sys
+libc = ctypes.CDLL(None)
+read = {'x86_64': 310, 'aarch64': 270}[os.uname().machine]
+steps = [(0x20, 0, 0, 0), (0x15, 2, 0, read), (0x15, 1, 0, read + 1), (6, 0, 0, 0x7fff0000), (6, 0, 0, 0x50001)]
+program = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+libc.prctl(38, 1, 0, 0, 0)
+assert libc.prctl(22, 2, struct.pack('HP', len(steps), ctypes.addressof(program))) == 0
+os.execvp(sys.argv[1], sys.argv[1:])
+";
+
+#[test]
+fn where_the_calls_for_memory_are_refused_it_still_protects_and_records() {
+    for project in supervised_hosts() {
+        let project = project
+            .through(&["python3", "-c", REFUSE_MEMORY_CALLS])
+            .with_repository();
+        project.on_host("echo A=committed > .env; git add .env; git commit -qm env; echo A=uncommitted-secret > .env");
+        let mut client = project.start();
+        assert_eq!(
+            client.sh("rm tracked.txt")["changes"]["deleted"],
+            json!(["tracked.txt"])
+        );
+        assert_eq!(
+            client.sh("stat -c %s .env; cat .env").ok(),
+            "12\nA=committed\n"
+        );
+        for refused in ["touch .mcp.json", "echo 0 > /proc/self/oom_score_adj"] {
+            client.sh(refused).failed();
+        }
+    }
+}

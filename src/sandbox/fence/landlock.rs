@@ -167,7 +167,16 @@ pub fn for_supervisor(layout: &Layout, abi: u32) -> Result<OwnedFd, SetupError> 
         Builder::new(abi, BitFlags::empty(), &[], BitFlags::empty())?,
         layout,
     )?;
-    builder.allow("/proc".as_ref(), Access::Read, false)?;
+    let writes_memory = crate::sys::linux::remote_memory::goes_through_proc();
+    builder.allow(
+        "/proc".as_ref(),
+        if writes_memory {
+            Access::Write
+        } else {
+            Access::Read
+        },
+        false,
+    )?;
     builder.finish()
 }
 

@@ -1,6 +1,7 @@
 //! Linux's calls for confinement that rustix does not offer safely.
 
 pub(super) mod inotify;
+pub mod remote_memory;
 pub mod seccomp;
 pub(super) mod vfork;
 
@@ -118,21 +119,6 @@ pub fn set_mount_attributes(
     checked(result).map(drop)
 }
 
-/// Reads another process's memory. The count is short where its mapping ends.
-pub fn read_memory(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
-    let local = libc::iovec {
-        iov_base: buffer.as_mut_ptr().cast(),
-        iov_len: buffer.len(),
-    };
-    let remote = libc::iovec {
-        iov_base: std::ptr::without_provenance_mut(address as usize),
-        iov_len: buffer.len(),
-    };
-    // SAFETY: the kernel writes at most `buffer`, and checks the other process's address itself.
-    let count = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
-    Ok(checked(count as libc::c_long)? as usize)
-}
-
 #[derive(Clone, Copy)]
 pub enum StatusForm {
     Stat,
@@ -169,19 +155,11 @@ pub fn write_status(
             }
         }
     }?;
-    let [local, remote] = [
-        place.cast(),
-        std::ptr::without_provenance_mut(address as usize),
-    ]
-    .map(|iov_base| libc::iovec {
-        iov_base,
-        iov_len: length,
-    });
-    // SAFETY: the kernel only reads `status`, and checks the other process's address itself.
-    checked(
-        unsafe { libc::process_vm_writev(pid as i32, &local, 1, &remote, 1, 0) } as libc::c_long,
+    remote_memory::write(
+        pid,
+        address,
+        &status.map(u64::to_ne_bytes).as_flattened()[..length],
     )
-    .map(drop)
 }
 
 /// Takes a lease on the file, and gives it back. The kernel grants one for reading only if nobody

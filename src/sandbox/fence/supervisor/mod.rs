@@ -132,9 +132,10 @@ impl Supervisor {
         supervision: &Supervision,
         server: &Channel,
     ) -> Result<Self, SetupError> {
-        let word = [0_u8];
-        linux::read_memory(std::process::id(), word.as_ptr().addr() as u64, &mut [0])
-            .map_err(|error| SetupError::NoSupervisor(error.into()))?;
+        if linux::remote_memory::goes_through_proc() {
+            let has_proc = std::fs::metadata("/proc/self/mem");
+            has_proc.map_err(|error| SetupError::NoSupervisor(error.into()))?;
+        }
         let start = || {
             let rules = Rules::new(setup.level, layout, supervision, server.try_clone()?)?;
             let shared = Arc::new(Shared::default());

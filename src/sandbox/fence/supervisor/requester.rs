@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::Rules;
 use crate::model::paths::is_under_any;
 use crate::model::plan::MAX_ARGUMENT_BYTES;
-use crate::sys::linux::read_memory;
+use crate::sys::linux::remote_memory;
 use crate::sys::linux::seccomp::{Listener, Notification};
 
 /// Most paths are shorter, and one short read is quicker.
@@ -36,7 +36,7 @@ impl Requester<'_> {
 
     pub fn read_bytes(&self, address: u64, count: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; count];
-        if count > 0 && read_memory(self.call.pid, address, &mut bytes)? < count {
+        if count > 0 && remote_memory::read(self.call.pid, address, &mut bytes)? < count {
             return Err(Errno::FAULT.into());
         }
         Ok(bytes)
@@ -53,7 +53,7 @@ impl Requester<'_> {
     fn read_up_to(&self, address: u64, most: usize) -> io::Result<Option<Vec<u8>>> {
         for size in [USUAL_PATH_BYTES, most] {
             let mut bytes = vec![0; size];
-            let count = read_memory(self.call.pid, address, &mut bytes)?;
+            let count = remote_memory::read(self.call.pid, address, &mut bytes)?;
             if let Some(end) = memchr::memchr(0, &bytes[..count]) {
                 bytes.truncate(end);
                 return Ok(Some(bytes));
@@ -72,7 +72,7 @@ impl Requester<'_> {
         let mut words = Vec::new();
         while address != 0 {
             let mut pointers = [0; USUAL_PATH_BYTES];
-            let count = read_memory(self.call.pid, address, &mut pointers)?;
+            let count = remote_memory::read(self.call.pid, address, &mut pointers)?;
             for pointer in pointers[..count]
                 .as_chunks()
                 .0
