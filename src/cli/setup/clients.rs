@@ -143,7 +143,10 @@ impl Client {
         };
         match self {
             Self::ClaudeCode => vec![
-                file(".mcp.json").with_server("mcpServers", from_subfolders),
+                // Otherwise the model must search for its only shell before it can use it.
+                file(".mcp.json")
+                    .with_server("mcpServers", from_subfolders)
+                    .with_server("mcpServers", json!({ "alwaysLoad": true })),
                 claude_settings(file(".claude/settings.local.json"), needs),
             ],
             Self::Codex => vec![codex(
@@ -214,9 +217,9 @@ impl Client {
             Self::Codex | Self::Gemini if !needs.has_file_tools => {
                 steps.push("Its own editor can still change the policy. Set `file_tools = true` there and run this again, or run `shellfence trust --pin`.");
             }
-            Self::Codex => {}
+            Self::Codex | Self::Opencode => {}
             Self::Gemini => steps.push("Start Gemini in this folder. It does not look for settings above the one that it starts in."),
-            Self::Opencode => steps.push("Its own search can still show lines of a hidden file that git does not ignore."),
+
             Self::Cursor => steps.extend([
                 "Switch the server on in Cursor's MCP settings.",
                 "Its own editor can still change the policy, so run `shellfence trust --pin`.",
@@ -272,6 +275,13 @@ fn codex(file: Wanted, needs: &Needs) -> Wanted {
         &server("tool_timeout_sec"),
         How::Set,
         [CODEX_CALL_SECONDS],
+    )
+    // Otherwise the model must search for its only shell before it can use it.
+    .with(
+        Purpose::Other,
+        &server("omit_tools_from"),
+        How::Set,
+        [json!(["deferred"])],
     )
     .with(
         Purpose::Other,
@@ -382,6 +392,13 @@ fn opencode(mut file: Wanted, needs: &Needs) -> Wanted {
             How::SetLast,
             ["deny"],
         );
+    // Its search cannot be kept from single files.
+    file = file.with(
+        Purpose::Other,
+        &["permission", "grep"],
+        How::SetLast,
+        ["deny"],
+    );
     for (tool, names) in [("read", &needs.hidden), ("edit", &needs.protected)] {
         for glob in names.iter().flat_map(spellings) {
             file = file.with(
