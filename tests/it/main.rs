@@ -10,6 +10,7 @@ mod cancellation;
 mod cli;
 mod clients;
 mod configuration;
+mod containers;
 mod credentials;
 mod deadlines;
 mod debug_log;
