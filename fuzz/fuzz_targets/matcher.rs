@@ -15,6 +15,7 @@ static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
     let file = PolicyFile {
         path: "/var/tmp/policy.toml".into(),
         text: POLICY.into(),
+        shared: Vec::new(),
     };
     shellfence::trust::compile(&sources, Some(file)).unwrap()
 });
