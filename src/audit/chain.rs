@@ -1,8 +1,8 @@
 //! Ties each record of a log to the one before it, so that a change to the log shows.
 //!
 //! A line ends in `"prev"`, the hash of the record before it, and `"hash"`, the SHA-256 of its own
-//! text up to there. The first record in each file also has `"first"`. FILE.chain holds the latest
-//! hash, which carries the chain across rotation and shows a log that was cut short.
+//! text up to there. The first record in each file also has `"first"`. FILE.chain holds both ends
+//! of the chain, which carries it across rotation and shows a log that was cut at either.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -27,8 +27,10 @@ pub struct Head {
     pub hash: String,
     /// The size of the file after that record.
     pub end: u64,
-    /// The server has rotated the log, so FILE.1 belongs to it.
-    pub has_older: bool,
+    /// The `prev` of the oldest record that the server has kept.
+    log_start: String,
+    /// The `prev` of the first record since the server last rotated the log.
+    file_start: String,
 }
 
 impl Default for Head {
@@ -36,7 +38,8 @@ impl Default for Head {
         Self {
             hash: "0".repeat(HASH_BYTES),
             end: 0,
-            has_older: false,
+            log_start: "0".repeat(HASH_BYTES),
+            file_start: "0".repeat(HASH_BYTES),
         }
     }
 }
@@ -44,24 +47,38 @@ impl Default for Head {
 impl Head {
     pub fn read(file: &File) -> Option<Self> {
         let text = String::from_utf8(fs::read_whole(file, 256).ok()?).ok()?;
-        let [HEAD_VERSION, hash, end, has_older] = Vec::from_iter(text.split_whitespace())[..]
+        let [HEAD_VERSION, hash, end, log_start, file_start] =
+            Vec::from_iter(text.split_whitespace())[..]
         else {
             return None;
         };
         Some(Self {
             hash: hash.into(),
             end: end.parse().ok()?,
-            has_older: has_older == "1",
+            log_start: log_start.into(),
+            file_start: file_start.into(),
         })
+    }
+
+    pub fn advance(&mut self, hash: String, end: u64) {
+        self.hash = hash;
+        self.end = end;
+    }
+
+    /// As it is once the present file has replaced the older one.
+    pub fn rotated(self) -> Self {
+        Self {
+            log_start: self.file_start,
+            file_start: self.hash.clone(),
+            ..self
+        }
     }
 
     /// It always has the same length, so one write replaces it.
     pub fn write(&self, file: &File) -> io::Result<()> {
         let text = format!(
-            "{HEAD_VERSION} {} {:020} {}\n",
-            self.hash,
-            self.end,
-            u8::from(self.has_older)
+            "{HEAD_VERSION} {} {:020} {} {}\n",
+            self.hash, self.end, self.log_start, self.file_start
         );
         file.write_all_at(text.as_bytes(), 0)
     }
@@ -110,6 +127,20 @@ pub fn files_of(log: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Whether a tool such as logrotate has left files beside the log, and so may have removed others.
+fn is_rotated_by_another(log: &Path, head: &Head) -> bool {
+    let is_rotated = |entry: &std::fs::DirEntry| {
+        let path = entry.path();
+        let ending = path
+            .as_os_str()
+            .as_encoded_bytes()
+            .strip_prefix(log.as_os_str().as_encoded_bytes());
+        matches!(ending, Some([b'.' | b'-', b'0'..=b'9', ..]))
+    };
+    let beside = fs::list(log.parent().unwrap_or(log)).unwrap_or_default();
+    head.file_start == Head::default().file_start && beside.iter().any(is_rotated)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("this record was altered")]
@@ -120,8 +151,8 @@ pub enum Fault {
     Foreign,
     #[error("records after this one were removed")]
     CutShort,
-    #[error("this file of older records was removed")]
-    OlderFileGone,
+    #[error("the oldest records were removed")]
+    StartGone,
 }
 
 #[derive(Default)]
@@ -131,6 +162,8 @@ pub struct Verification {
     pub chained: usize,
     /// Records from before the chain began.
     pub unchained: usize,
+    /// Lines whose writing was interrupted.
+    pub torn: usize,
     pub latest_hash: Option<String>,
     /// Whether the end of the log could be checked.
     pub has_head: bool,
@@ -153,15 +186,17 @@ pub fn verify(log: &Path) -> io::Result<Verification> {
     drop(lock);
 
     let mut found = Verification::default();
-    let older = with_ending(log, ".1");
-    if head.as_ref().is_some_and(|head| head.has_older) && !older.exists() {
-        found.faults.push((older, 0, Fault::OlderFileGone));
-    }
     let (mut place, mut has_met_head) = ((log.to_owned(), 0), false);
+    let mut awaited_start = head
+        .as_ref()
+        .filter(|head| !is_rotated_by_another(log, head));
     for (path, file) in files {
         for (index, line) in BufReader::new(file).split(b'\n').enumerate() {
             place = (path.clone(), index + 1);
-            let fault = found.add(&line?);
+            let line = line?;
+            awaited_start
+                .take_if(|head| Link::of(&line).is_some_and(|link| link.prev == head.log_start));
+            let fault = found.add(&line);
             found
                 .faults
                 .extend(fault.map(|fault| (path.clone(), index + 1, fault)));
@@ -169,6 +204,9 @@ pub fn verify(log: &Path) -> io::Result<Verification> {
                 .as_ref()
                 .is_some_and(|head| Some(&head.hash) == found.latest_hash.as_ref());
         }
+    }
+    if awaited_start.is_some() {
+        found.faults.insert(0, (log.into(), 0, Fault::StartGone));
     }
     found.has_head = head.is_some();
     if found.has_head && !has_met_head {
@@ -180,6 +218,13 @@ pub fn verify(log: &Path) -> io::Result<Verification> {
 impl Verification {
     fn add(&mut self, line: &[u8]) -> Option<Fault> {
         let Some(link) = Link::of(line) else {
+            let is_torn = line.starts_with(b"{")
+                && serde_json::from_slice::<serde::de::IgnoredAny>(line)
+                    .is_err_and(|error| error.is_eof());
+            if is_torn {
+                self.torn += 1;
+                return None;
+            }
             self.unchained += usize::from(self.chained == 0);
             return (self.chained > 0).then_some(Fault::Foreign);
         };

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{AUDIT_VERSION, CallRecord, ResultType, StartRecord, now};
 use crate::model::plan::{Plan, Redirect};
-use crate::model::redact::{redact_argv, redact_script, redact_text};
+use crate::model::redact::{redact_argv, redact_path, redact_script, redact_text};
 use crate::model::{Changes, Level, Outcome, Status, text};
 use crate::policy::{Permit, Refusal};
 
@@ -52,9 +52,9 @@ impl Entry {
             let whole = format!(
                 "{} {}",
                 redirect.operator(),
-                redirect.path().unwrap_or_default()
+                redact_path(redirect.path().unwrap_or_default())
             );
-            redact_text(&text::clip(whole.trim_end(), 512)).into_owned()
+            text::clip(whole.trim_end(), 512).into_owned()
         };
         let redirects = plan.stages().flat_map(|stage| &stage.redirects);
         self.record.argv = redact_argv(&plan.words());
@@ -62,7 +62,10 @@ impl Entry {
             .stages()
             .find_map(|stage| stage.script.as_deref())
             .map(redact_script);
-        self.record.directory = Some(text::clip(&plan.directory.to_string_lossy(), 4096).into());
+        self.record.directory = Some(redact_path(&text::clip(
+            &plan.directory.to_string_lossy(),
+            4096,
+        )));
         self.record.redirections = redirects.take(MAX_REDIRECTIONS).map(show).collect();
         self.record.requests = plan
             .requests

@@ -217,18 +217,11 @@ impl Open {
             Some(head) if head.end == size => (head, false),
             _ => self.find_head(size)?,
         };
-        let older = || with_ending(path, ".1");
-        if size == 0 {
-            head.has_older &= older().exists();
-        }
         let (line, hash) = chain::link(record, &head, size == 0);
         if size > 0 && max_bytes.is_some_and(|most| size + line.len() as u64 > most / 2) {
             // First, since another server may start on the new file as soon as this one is gone.
-            self.note(&Head {
-                has_older: true,
-                ..head
-            })?;
-            std::fs::rename(path, older())?;
+            self.note(&head.rotated())?;
+            std::fs::rename(path, with_ending(path, ".1"))?;
             return Ok(false);
         }
         let line = if is_torn { format!("\n{line}") } else { line };
@@ -237,11 +230,7 @@ impl Open {
             let _ = self.file.set_len(size);
             return Err(error);
         }
-        let head = Head {
-            hash,
-            end: size + line.len() as u64,
-            ..head
-        };
+        head.advance(hash, size + line.len() as u64);
         // A head that is one record behind is put right by the next writer.
         let _ = self.note(&head);
         self.head = Some(head);

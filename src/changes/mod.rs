@@ -12,7 +12,7 @@ mod net;
 mod recording;
 pub mod report;
 mod signature;
-mod step;
+pub mod step;
 mod store;
 mod summary;
 mod undo;

@@ -60,7 +60,8 @@ struct Row<'a> {
 
 pub fn verify(sources: &Sources, filter: &AuditFilter, out: &mut impl Write) -> Result {
     let log = match &filter.file {
-        Some(file) => file.clone(),
+        Some(file) if file == "-" => return Err(CliError::VerifyNeedsFile),
+        Some(file) => std::path::absolute(file)?,
         None => inspect(sources)?
             .snapshot
             .audit_file()
@@ -78,12 +79,16 @@ pub fn verify(sources: &Sources, filter: &AuditFilter, out: &mut impl Write) -> 
             found.unchained
         )?;
     }
+    if found.torn > 0 {
+        writeln!(out, "Lines whose writing was interrupted: {}.", found.torn)?;
+    }
     match found.latest_hash {
         _ if !found.faults.is_empty() => writeln!(
             out,
             "The log has been changed. Faults: {}.",
             found.faults.len()
         )?,
+        None if !log.exists() => writeln!(out, "{} does not exist.", log.display())?,
         None => writeln!(
             out,
             "{} has no chained records, so nothing was checked.",

@@ -52,6 +52,13 @@ pub enum CliError {
     ClientSettings(PathBuf, String),
     #[error("the record of this set-up, in the state folder, cannot be used: {}", cause(.0))]
     SetupRecord(io::Error),
+    #[error(
+        "a client finds the policy by its name, and would not get {}; rename it to policy.toml, or name it in `extends` there",
+        .0.display()
+    )]
+    PolicyNotFoundByName(PathBuf),
+    #[error("--verify needs the log's own file, since the end of the chain is kept beside it")]
+    VerifyNeedsFile,
     #[error("nothing was changed; answer y, or pass --yes")]
     NotAgreed,
     #[error(

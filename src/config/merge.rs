@@ -8,6 +8,7 @@ use figment::Figment;
 use figment::providers::Serialized;
 
 use super::{Config, ConfigError, Decision, Examples, Layer, Origin, Rule, Source, Tool, Words};
+use crate::model::Mode;
 
 /// All layers as one. Names from `[commands]` have become rules, so that each keeps its origin.
 #[derive(Clone, Debug)]
@@ -19,7 +20,10 @@ pub struct Merged {
 /// Presets go below every other layer, in a fixed order, and their paths start from `workspace`.
 /// What the first `shared` layers deny, no later one allows.
 pub fn merge(layers: Vec<Layer>, shared: usize, workspace: &Path) -> Result<Merged, ConfigError> {
-    let denials = Denials::of(&layers[..shared]);
+    let mut denials = Denials::of(&layers[..shared]);
+    layers[shared..]
+        .iter()
+        .try_for_each(|layer| denials.compare(layer))?;
     let mut presets: Vec<_> = layers
         .iter()
         .flat_map(|layer| layer.config.presets.clone())
@@ -84,6 +88,8 @@ pub struct Denials {
     /// Patterns that no later `!` takes back.
     pub hide: Vec<String>,
     pub protect: Vec<String>,
+    /// A warning for each later setting that they overrule.
+    pub overruled: Vec<String>,
 }
 
 impl Denials {
@@ -104,7 +110,55 @@ impl Denials {
                 .collect(),
             hide: patterns(|config| &config.sandbox.hide),
             protect: patterns(|config| &config.sandbox.protect),
+            overruled: Vec::new(),
         }
+    }
+
+    fn compare(&mut self, Layer { source, config }: &Layer) -> Result<(), ConfigError> {
+        if config.sandbox.mode == Some(Mode::Off) && self.hide.len() + self.protect.len() > 0 {
+            let why = "a shared policy hides or protects files, which takes the sandbox; leave it on, or change that policy";
+            return Err(source.error_at(&["sandbox", "mode"], why));
+        }
+        let mut warn = |keys: &[&str], denied: &str| {
+            let why = format!(
+                "`{}` is overruled, since a shared policy {denied}",
+                keys.join(".")
+            );
+            self.overruled.push(source.error_at(keys, why).to_string());
+        };
+        if self.of_unlisted
+            && config
+                .commands
+                .unlisted
+                .is_some_and(|wanted| wanted != Decision::Deny)
+        {
+            warn(&["commands", "unlisted"], "denies unlisted commands");
+        }
+        for (name, _) in self
+            .tools
+            .iter()
+            .filter(|(name, _)| config.tools.0.contains_key(name))
+        {
+            warn(&["tools", name], "denies that tool");
+        }
+        for (key, denied, own) in [
+            ("hide", &self.hide, &config.sandbox.hide),
+            ("protect", &self.protect, &config.sandbox.protect),
+        ] {
+            for name in own.iter().filter_map(|line| line.trim().strip_prefix('!')) {
+                let covers = |pattern: &&String| {
+                    *pattern == name
+                        || glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
+                };
+                if let Some(pattern) = denied.iter().find(covers) {
+                    warn(
+                        &["sandbox", key],
+                        &format!("has {pattern:?} there, which \"!{name}\" cannot take back"),
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 }
 

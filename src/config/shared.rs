@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigError, Source, folders, read_text};
+use super::{ConfigError, POLICY_NAMES, Source, folders, read_text};
 use crate::model::text;
 use crate::sys::{fs, user};
 
-const OWNERS_FILE: &str = "$XDG_CONFIG_HOME/shellfence/policy.toml";
+const OWNERS_FOLDER: &str = "$XDG_CONFIG_HOME/shellfence";
 const MAX_FILES: usize = 32;
 
 /// One version of a policy.
@@ -40,13 +40,16 @@ struct Walk {
 /// Where the owner's file may be. Many clients do not pass `XDG_CONFIG_HOME` on, so a file in the
 /// usual place counts wherever the variable leads.
 pub fn owners_files() -> Vec<PathBuf> {
-    let mut files = Vec::from_iter(
-        folders::usual(OWNERS_FILE)
+    let mut places = Vec::from_iter(
+        folders::usual(OWNERS_FOLDER)
             .into_iter()
-            .chain(folders::resolve(OWNERS_FILE)),
+            .chain(folders::resolve(OWNERS_FOLDER)),
     );
-    files.dedup();
-    files
+    places.dedup();
+    places
+        .iter()
+        .flat_map(|folder| POLICY_NAMES.map(|name| folder.join(name)))
+        .collect()
 }
 
 impl Walk {

@@ -231,6 +231,11 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
              commits. It is unchanged, and git stopped halfway; `shellfence undo` takes back the \
              rest. Leave this step to the user."
         ),
+        Ground::Setup => format!(
+            "Git would take shellfence's set-up out of {path}, and the client would get its own \
+             shell back. It is unchanged, and git stopped halfway; `shellfence undo` takes back the \
+             rest. Ask the user to commit the set-up, or to bring it to that branch."
+        ),
         Ground::NotGit => format!(
             "Only git may change {path}. \"!.git\" in `sandbox.protect` lets other programs."
         ),

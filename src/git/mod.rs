@@ -1,7 +1,7 @@
 //! Reads git's own files, to learn what git would use. It never runs git.
 
 pub mod effective;
-mod index;
+pub mod index;
 mod objects;
 pub mod owners_config;
 mod provenance;

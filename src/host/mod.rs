@@ -3,11 +3,11 @@
 pub mod certificates;
 pub mod homes;
 mod locale;
-mod netrc;
+pub mod netrc;
 pub mod outside;
 mod programs;
 pub mod registries;
-mod remotes;
+pub mod remotes;
 pub mod sockets;
 pub mod system;
 pub mod toolchains;

@@ -13,7 +13,7 @@ pub fn login(url: &url::Url, writable: &[PathBuf]) -> Option<Secret> {
     )
 }
 
-fn find(text: &str, host: &str) -> Option<Secret> {
+pub fn find(text: &str, host: &str) -> Option<Secret> {
     let lines = text
         .lines()
         .filter(|line| !line.trim_start().starts_with('#'));

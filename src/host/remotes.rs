@@ -63,7 +63,7 @@ pub fn reach(words: &[String], directory: &Path, workspace: &Path, writable: &[P
 }
 
 /// `None` unless it is one, with no part that ssh or its config could take for more than a name.
-fn ssh_address(url: &str) -> Option<SshAddress> {
+pub fn ssh_address(url: &str) -> Option<SshAddress> {
     let (host, port, path) = match url.split_once("://") {
         Some(("ssh" | "git+ssh" | "ssh+git", rest)) => {
             let rest = percent_encoding::percent_decode_str(rest)

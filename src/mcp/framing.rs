@@ -66,7 +66,7 @@ struct Envelope {
 
 impl Lines {
     /// `None` when more input is needed.
-    pub fn next(&mut self) -> Option<Frame> {
+    pub fn next_frame(&mut self) -> Option<Frame> {
         let Some(length) = memchr::memchr(b'\n', &self.buffer[self.searched..]) else {
             return self.keep_partial_line();
         };
@@ -167,14 +167,14 @@ mod tests {
         let mut kinds = Vec::new();
         for piece in pieces {
             lines.buffer.extend(*piece);
-            kinds.extend(
-                std::iter::from_fn(|| lines.next()).filter_map(|frame| match frame {
+            kinds.extend(std::iter::from_fn(|| lines.next_frame()).filter_map(
+                |frame| match frame {
                     Frame::Message(_) => Some("message"),
                     Frame::Batch(_) => Some("batch"),
                     Frame::Invalid(_) => Some("invalid"),
                     Frame::Ignored => None,
-                }),
-            );
+                },
+            ));
         }
         kinds
     }

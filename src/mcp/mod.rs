@@ -2,7 +2,7 @@
 
 mod approval;
 mod batch;
-mod framing;
+pub mod framing;
 mod handler;
 pub mod http;
 mod outbox;

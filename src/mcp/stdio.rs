@@ -159,7 +159,7 @@ impl Stdio {
                 if self.observe(&message)? {
                     return Ok(Some(message));
                 }
-            } else if let Some(frame) = self.lines.next() {
+            } else if let Some(frame) = self.lines.next_frame() {
                 self.accept(frame)?;
             } else if self.input_ended.is_cancelled() {
                 return Ok(None);

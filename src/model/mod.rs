@@ -4,6 +4,7 @@ mod capture;
 mod changes;
 mod credential;
 mod file_task;
+pub mod kernel_paths;
 mod masker;
 mod network;
 pub mod paths;

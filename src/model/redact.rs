@@ -126,10 +126,40 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
     }
 }
 
+fn digest(word: &str) -> String {
+    format!(
+        "[sha256:{}, {} bytes]",
+        &text::sha256(word)[..12],
+        word.len()
+    )
+}
+
+/// Unlike an argument, it may be long.
+pub fn redact_path(path: &str) -> String {
+    match redact_text(path) {
+        rest if holds_a_token(&rest) => digest(path),
+        rest => rest.into(),
+    }
+}
+
+/// As in `git config smtp.password` or `npm config set _authToken`.
+fn is_secret_setting(word: &str) -> bool {
+    let ends_in_secret = || {
+        let joined = word.to_ascii_lowercase().replace(['_', '-'], "");
+        SECRET_PARTS.iter().any(|part| joined.ends_with(part))
+    };
+    word.len() < MAX_NAME_BYTES
+        && word.contains(['.', '_'])
+        && !word.starts_with('.')
+        && !word.contains('/')
+        && ends_in_secret()
+}
+
 fn redact_word(word: &str, previous: &str) -> String {
     let announces = previous.starts_with('-')
         || previous.ends_with(':')
-        || previous.eq_ignore_ascii_case("bearer");
+        || previous.eq_ignore_ascii_case("bearer")
+        || is_secret_setting(previous);
     if announces
         && previous.len() < MAX_NAME_BYTES
         && !previous.contains('=')
@@ -147,15 +177,9 @@ fn redact_word(word: &str, previous: &str) -> String {
         |(name, value)| looks_like_a_token(name) || looks_like_a_token(value),
     );
     match word.split_once(':') {
-        _ if word.len() > MAX_PLAIN_BYTES || is_a_token => {
-            format!(
-                "[sha256:{}, {} bytes]",
-                &text::sha256(word)[..12],
-                word.len()
-            )
-        }
+        _ if word.len() > MAX_PLAIN_BYTES || is_a_token => digest(word),
         Some((user, _)) if is_a_login => format!("{}:{REDACTED}", redact_text(user)),
-        _ => redact_text(word).into_owned(),
+        _ => redact_path(word),
     }
 }
 

@@ -182,12 +182,12 @@ impl Snapshot {
         let mut command = vec![program.clone()];
         if WITH_SUBCOMMANDS.contains(&program.as_str()) || self.rules().iter().any(names_subcommand)
         {
-            command.extend(
-                words
-                    .iter()
-                    .find(|word| looks_like_subcommand(word))
-                    .cloned(),
-            );
+            let subcommand = words.iter().find(|word| looks_like_subcommand(word));
+            // The rule would otherwise allow all of the program.
+            if subcommand.is_none() && words.iter().any(|word| word.starts_with('[')) {
+                return None;
+            }
+            command.extend(subcommand.cloned());
         }
         let needs_runs_code = guards::objection(&file_name(program.as_ref()), words).is_some();
         Some(SuggestedRule {

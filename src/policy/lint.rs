@@ -15,6 +15,7 @@ impl Snapshot {
             Some(format!("{}: `{}` {why}", rule.origin, describe_rule(rule)))
         };
         let mut warnings: Vec<_> = own_rules.filter_map(warn).collect();
+        warnings.extend(self.accepted.config.shared_denials.overruled.clone());
         for template in self.templates.values() {
             let name = &template.name;
             let origin = &template.definition.origin;

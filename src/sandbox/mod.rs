@@ -33,7 +33,7 @@ pub use self::broker::run_broker_client;
 pub use self::error::{CellError, NoSupervisor, SandboxError};
 use self::factory::CellFactory;
 pub use self::fence::landlock_abi;
-pub use self::helper::{HELPER_ARGUMENT, run_helper};
+pub use self::helper::{HELPER_ARGUMENT, replacing, run_helper};
 pub use self::nursery::Nursery;
 pub use self::oversight::Oversight;
 use self::pool::{CellPool, SharedScan};

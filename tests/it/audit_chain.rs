@@ -105,7 +105,40 @@ fn two_servers_keep_one_chain_within_the_size() {
     project.on_host("rm ../audit.jsonl.1");
     assert_has(
         project.cli("audit --verify").stdout,
-        &["older records was removed"],
+        &["oldest records were removed"],
+    );
+}
+
+#[test]
+fn a_log_that_was_wiped_fails_and_an_interrupted_write_does_not() {
+    let project = logging("");
+    make_calls(&mut project.start(), 1);
+    project.write(LOG, project.read(LOG) + "{\"event\":\"shell_st");
+    make_calls(&mut project.start(), 1);
+    assert_has(
+        project.cli("audit --verify").stdout,
+        &["interrupted: 1", "whole. Records: 4"],
+    );
+    project.write(LOG, "");
+    make_calls(&mut project.start(), 1);
+    assert_has(
+        project.cli("audit --verify").stdout,
+        &["oldest records were removed"],
+    );
+    assert_has(project.cli("audit --verify -").stderr, &["own file"]);
+}
+
+#[test]
+fn a_secret_in_a_path_or_after_a_settings_name_stays_out_of_the_log() {
+    let project = logging("");
+    let mut client = project.start();
+    client.line("echo > ghp_hunter2abcdefghijklmnopqrstuvwxyz0123");
+    client.line("echo smtp.password hunter2 _authToken hunter2 a/ghp_hunter2abcdefghijklmnopq");
+    client.execute(json!({ "line": "echo", "directory": "/token=hunter2" }));
+    let log = project.read(LOG);
+    assert!(
+        log.contains("smtp.password") && !log.contains("hunter2"),
+        "{log}"
     );
 }
 
@@ -125,7 +158,11 @@ fn the_chain_goes_on_from_an_old_log_across_logrotate_and_after_a_kill() {
     let lines = records_in(&project.read(LOG));
     project.write(
         "../audit.jsonl.chain",
-        format!("1 {} 0 0", lines[0]["hash"].as_str().unwrap()),
+        format!(
+            "1 {} 0 {1} {1}",
+            lines[0]["hash"].as_str().unwrap(),
+            "0".repeat(64)
+        ),
     );
     assert_eq!(project.cli("audit --verify").code, 0);
     make_calls(&mut project.start(), 1);

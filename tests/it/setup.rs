@@ -113,6 +113,91 @@ fn taking_it_back_keeps_what_the_owner_has_added_since() {
 }
 
 #[test]
+fn in_a_fresh_clone_only_what_names_the_server_is_taken_back() {
+    let project = Project::new();
+    project.write(".cursorignore", ".env\n");
+    project.write(".codex/config.toml", "sandbox_mode = \"read-only\"\n");
+    let before = contents(&project);
+    for client in ["cursor", "codex"] {
+        set_up(&project, &format!("{client} --remove"));
+        assert_eq!(contents(&project), before);
+    }
+    set_up(&project, "codex");
+    project.on_host("rm -r ~/.local/state/shellfence/setup");
+    assert_has(set_up(&project, "codex --remove"), &["may be yours"]);
+    let left = project.read(".codex/config.toml");
+    assert!(
+        left.contains("read-only") && !left.contains("shellfence"),
+        "{left}"
+    );
+}
+
+#[test]
+fn an_entry_of_the_team_or_of_another_project_stays() {
+    let mut project = Project::new();
+    set_up(&project, "claude-code");
+    project.on_host("rm -r .claude ~/.local/state/shellfence/setup");
+    set_up(&project, "claude-code");
+    assert_has(
+        set_up(&project, "claude-code --remove"),
+        &["named the server before"],
+    );
+    assert!(project.has(".mcp.json") && !project.has(".claude"));
+
+    set_up(&project, "claude-desktop --yes");
+    project.mkdir("../other");
+    project.working_dir = project.path("../other");
+    assert_has(
+        set_up(&project, "claude-desktop --remove --yes"),
+        &["Nothing to change"],
+    );
+    assert_has(project.read(DESKTOP), &["work/policy.toml"]);
+}
+
+#[test]
+fn it_follows_the_policy_that_the_client_will_get() {
+    let mut project = Project::new().with_repository();
+    set_up(&project, "claude-code");
+    project.write("strict.toml", "");
+    assert_has(
+        project.cli("--policy strict.toml setup codex").stderr,
+        &["rename it"],
+    );
+    project.write("policy.toml", "sandbox.mode = 'off'");
+    project.mkdir("sub");
+    project.working_dir = project.path("sub");
+    set_up(&project, "claude-code");
+    assert!(!project.has("sub/policy.toml"));
+    assert!(
+        !project
+            .read(".claude/settings.local.json")
+            .contains("mcp__shellfence")
+    );
+}
+
+#[test]
+fn git_in_the_fence_cannot_give_a_client_its_shell_back() {
+    let project = Project::new().with_repository();
+    project.write("opencode.json", "{}\n");
+    project.cli("init");
+    project.on_host("git add -A; git commit -qm policy");
+    set_up(&project, "opencode");
+    set_up(&project, "codex");
+    project.on_host("git add .codex; git commit -qm codex");
+    let mut client = project.start();
+    for line in [
+        "git checkout -- opencode.json",
+        "git stash",
+        "git rm .codex/config.toml",
+        "git checkout -q HEAD~",
+    ] {
+        assert_has(client.line(line).notes(), &["its own shell back"]);
+        assert_has(project.read("opencode.json"), &["\"bash\": \"deny\""]);
+        assert_has(project.read(".codex/config.toml"), &["shell_tool = false"]);
+    }
+}
+
+#[test]
 fn a_file_that_it_cannot_read_leaves_every_file_as_it_is() {
     for (client, file, text, cause) in [
         (
@@ -128,6 +213,13 @@ fn a_file_that_it_cannot_read_leaves_every_file_as_it_is() {
             "`permissions.deny`",
         ),
         ("codex", ".codex/config.toml", "a = 1\na = 2", "line 2"),
+        ("vscode", ".vscode/mcp.json", "[1]", "one object"),
+        (
+            "opencode",
+            "opencode.json",
+            r#"{"permission": {"edit": "ask", "*": "allow"}}"#,
+            "put that `*` first",
+        ),
     ] {
         let project = Project::new();
         project.write(file, text);

@@ -155,3 +155,25 @@ fn a_loop_and_other_faults_name_their_file_and_line() {
         assert_has(project.cli("check").stderr, &parts);
     }
 }
+
+#[test]
+fn what_a_shared_denial_overrules_is_named_and_the_sandbox_cannot_be_switched_off_over_it() {
+    let project = Project::new();
+    project.write(
+        "../home/.config/shellfence/policy.yaml",
+        "commands: {unlisted: deny}\nsandbox: {hide: ['*.db']}",
+    );
+    project.write(
+        "policy.toml",
+        "commands.unlisted = 'allow'\nsandbox.hide = ['!a.db']",
+    );
+    assert_has(
+        project.cli("check").stdout,
+        &[
+            "`commands.unlisted` is overruled",
+            "\"!a.db\" cannot take back",
+        ],
+    );
+    project.write("policy.toml", "sandbox.mode = 'off'");
+    assert_has(project.cli("check").stderr, &["takes the sandbox"]);
+}

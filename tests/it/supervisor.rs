@@ -405,6 +405,7 @@ fn where_the_calls_for_memory_are_refused_it_still_protects_and_records() {
     for project in supervised_hosts() {
         let project = project
             .through(&["python3", "-c", REFUSE_MEMORY_CALLS])
+            .set("commands.allow=['cat']")
             .with_repository();
         project.on_host("echo A=committed > .env; git add .env; git commit -qm env; echo A=uncommitted-secret > .env");
         let mut client = project.start();
@@ -416,6 +417,10 @@ fn where_the_calls_for_memory_are_refused_it_still_protects_and_records() {
             client.sh("stat -c %s .env; cat .env").ok(),
             "12\nA=committed\n"
         );
+        // Here the cell itself opens the files.
+        let redirected = client.line("cat < .env > copy");
+        assert_eq!(redirected["changes"]["created"], json!(["copy"]));
+        assert_eq!(project.read("copy"), "A=committed\n");
         for refused in ["touch .mcp.json", "echo 0 > /proc/self/oom_score_adj"] {
             client.sh(refused).failed();
         }

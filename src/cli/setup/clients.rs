@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::change::settings_in;
 use super::document::LINES;
 use super::edits::{Edit, How};
 use super::needs::Needs;
@@ -161,10 +162,13 @@ impl Client {
                 ignore_file(".geminiignore"),
             ],
             Self::Opencode => {
-                let name = ["opencode.jsonc"]
-                    .into_iter()
-                    .find(|name| needs.project.join(name).exists());
-                vec![opencode(file(name.unwrap_or("opencode.json")), needs)]
+                let [plain, commented] = ["opencode.json", "opencode.jsonc"].map(file);
+                let is_set_up = settings_in(&plain.file)["mcp"].get(NAME).is_some();
+                let takes_commented = commented.file.exists() && !is_set_up;
+                vec![opencode(
+                    if takes_commented { commented } else { plain },
+                    needs,
+                )]
             }
             Self::Cursor => vec![
                 file(".cursor/mcp.json").with_server("mcpServers", in_editor),
@@ -213,7 +217,7 @@ impl Client {
             steps.push("Say yes when the client asks whether to trust this folder. Until then it ignores these settings, and keeps its own shell.");
         }
         match self {
-            Self::ClaudeCode => steps.push("Each teammate runs this too, since .claude/settings.local.json is not checked in."),
+            Self::ClaudeCode => steps.push("Each teammate runs this too, since .claude/settings.local.json is yours alone. Do not check it in."),
             Self::Codex | Self::Gemini if !needs.has_file_tools => {
                 steps.push("Its own editor can still change the policy. Set `file_tools = true` there and run this again, or run `shellfence trust --pin`.");
             }
@@ -355,7 +359,7 @@ fn gemini(file: Wanted, needs: &Needs) -> Wanted {
 
 /// Its `*` crosses folders, and a path starts from the project.
 fn opencode(mut file: Wanted, needs: &Needs) -> Wanted {
-    let now = super::read_settings(&file.file).unwrap_or_default();
+    let now = settings_in(&file.file);
     for keys in [
         &["permission"][..],
         &["permission", "read"],

@@ -46,9 +46,16 @@ pub struct Record {
     pub applied: Vec<Applied>,
 }
 
-/// The keys of a value that is in an edit's way.
-#[derive(Debug)]
-pub struct Misfit(pub String);
+/// What is in an edit's way.
+#[derive(Debug, thiserror::Error)]
+pub enum Misfit {
+    #[error("it must hold one object")]
+    Root,
+    #[error("`{0}` is not of the kind that the client expects")]
+    Kind(String),
+    #[error("a `*` comes after `{0}` and would overrule it, so put that `*` first")]
+    Overruled(String),
+}
 
 fn at<'a>(root: &'a Value, keys: &[String]) -> Option<&'a Value> {
     keys.iter().try_fold(root, |table, key| table.get(key))
@@ -59,20 +66,27 @@ fn is_empty(value: &Value) -> bool {
         || value.as_object().is_some_and(|table| table.is_empty())
 }
 
+/// Whether a `*` comes after the last of `keys` in its table.
+fn is_overruled(root: &Value, keys: &[String]) -> bool {
+    let table = at(root, &keys[..keys.len() - 1]).and_then(Value::as_object);
+    let names = table.into_iter().flat_map(|table| table.keys());
+    names
+        .skip_while(|key| Some(*key) != keys.last())
+        .skip(1)
+        .any(|key| key == "*")
+}
+
 impl Edit {
+    /// Nobody else would have written it.
+    pub fn names(&self, server: &str) -> bool {
+        self.keys.iter().any(|key| key == server) || self.value.to_string().contains(server)
+    }
+
     pub fn holds_in(&self, root: &Value) -> bool {
         let (there, keys) = (at(root, &self.keys), &self.keys);
-        let is_overruled = || {
-            let table = at(root, &keys[..keys.len() - 1]).and_then(Value::as_object);
-            let mut later = table
-                .into_iter()
-                .flat_map(|table| table.keys())
-                .skip_while(|key| Some(*key) != keys.last());
-            later.any(|key| key == "*")
-        };
         match self.how {
             How::Set => there == Some(&self.value),
-            How::SetLast => there == Some(&self.value) && !is_overruled(),
+            How::SetLast => there == Some(&self.value) && !is_overruled(root, keys),
             How::AddToList => there
                 .and_then(Value::as_array)
                 .is_some_and(|list| list.contains(&self.value)),
@@ -82,6 +96,10 @@ impl Edit {
     /// `None` if it holds already.
     pub fn apply(&self, document: &mut Document) -> Result<Option<Applied>, Misfit> {
         let (root, keys) = (document.value(), &self.keys);
+        let above = &keys[..keys.len() - 1];
+        if self.how == How::SetLast && !above.is_empty() && is_overruled(&root, above) {
+            return Err(Misfit::Overruled(above.join(".")));
+        }
         if self.holds_in(&root) {
             return Ok(None);
         }
@@ -93,7 +111,10 @@ impl Edit {
             true => self.how != How::AddToList || last.is_array(),
             false => last.is_object(),
         };
-        let misfit = || Misfit(keys[..existing].join("."));
+        let misfit = || match existing {
+            0 => Misfit::Root,
+            _ => Misfit::Kind(keys[..existing].join(".")),
+        };
         if !fits {
             return Err(misfit());
         }
@@ -158,7 +179,7 @@ impl Record {
             .ok_or_else(|| io::Error::other("set HOME"))?;
         Ok(state.join(format!(
             "setup/{}.json",
-            sha256(file.as_os_str().as_encoded_bytes())
+            sha256(fs::real_path(file).as_os_str().as_encoded_bytes())
         )))
     }
 
@@ -175,7 +196,14 @@ impl Record {
         }
     }
 
-    /// An empty one stays, and says that nothing in the file is ours.
+    pub fn remove(file: &Path) -> io::Result<()> {
+        match std::fs::remove_file(Self::location(file)?) {
+            Err(error) if fs::is_absent(&error) => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// An empty one says that nothing in the file is ours.
     pub fn write(&self, file: &Path) -> io::Result<()> {
         fs::replace(&Self::location(file)?, &serde_json::to_vec_pretty(self)?)
     }

@@ -1,166 +1,46 @@
 //! `shellfence setup`: makes the server a client's only shell, and takes that back.
 
+mod change;
 mod clients;
 mod document;
 mod edits;
 mod needs;
 
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-
 use clap::ValueEnum;
-use serde_json::Value;
+use std::io::{self, Write};
 
+use self::change::{Change, settings_in};
 pub use self::clients::Client;
-use self::clients::{NAME, Purpose, Wanted};
-use self::document::Document;
-use self::edits::{Applied, Misfit, Record};
+use self::clients::{NAME, Purpose};
 use self::needs::Needs;
 use super::arguments::SetupOptions;
-use super::{CliError, Result, init, print_difference};
-use crate::config::{PolicyFile, Sources};
+use super::{CliError, Result, init};
+use crate::config::{POLICY_NAMES, PolicyFile, Sources};
 use crate::host::Host;
 use crate::model::text::{list, visible};
 use crate::policy::Facts;
 use crate::sys::fs;
 use crate::trust::{self, Withheld};
 
-/// One file, before and after. `None` stands for no file.
-struct Change {
-    file: PathBuf,
-    before: Option<String>,
-    after: Option<String>,
-    record: Record,
-    /// The owner's values that it replaces.
-    replaced: Vec<String>,
-}
-
-fn read(file: &Path) -> Result<(Option<String>, Document)> {
-    let text = match std::fs::read_to_string(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        text => Some(text.map_err(|error| CliError::CannotRead(file.into(), error))?),
-    };
-    let document = Document::parse(file, text.as_deref().unwrap_or_default());
-    Ok((
-        text,
-        document.map_err(|error| CliError::ClientSettings(file.into(), error.to_string()))?,
-    ))
-}
-
-fn read_settings(file: &Path) -> Result<Value> {
-    Ok(read(file)?.1.value())
-}
-
-impl Change {
-    fn adding(wanted: Wanted) -> Result<Self> {
-        let Wanted { file, edits } = wanted;
-        let (before, mut document) = read(&file)?;
-        let known = Record::read(&file)
-            .map_err(CliError::SetupRecord)?
-            .filter(|_| before.is_some());
-        let mut record = known.unwrap_or(Record::new(before.is_none(), Vec::new()));
-        let (count, mut replaced) = (record.applied.len(), Vec::new());
-        for (_, edit) in edits {
-            let misfit = |Misfit(keys)| {
-                CliError::ClientSettings(
-                    file.clone(),
-                    format!("`{keys}` is not of the kind that the client expects"),
-                )
-            };
-            if let Some(applied) = edit.apply(&mut document).map_err(misfit)? {
-                replaced.extend(
-                    applied
-                        .previous
-                        .iter()
-                        .map(|previous| format!("{} = {previous}", edit.keys.join("."))),
-                );
-                record.applied.push(applied);
-            }
-        }
-        let after = if record.applied.len() == count {
-            before.clone()
-        } else {
-            Some(document.text())
-        };
-        Ok(Self {
-            file,
-            before,
-            after,
-            record,
-            replaced,
-        })
+/// In a subfolder of a repository, the policy that the client would get there.
+fn of_project(sources: &Sources) -> Sources {
+    let mut sources = sources.clone();
+    let here = &sources.working_dir;
+    let top = here.ancestors().find(|folder| folder.join(".git").exists());
+    let project =
+        trust::find_project(here).filter(|found| top.is_some_and(|top| found.starts_with(top)));
+    if let Some(project) =
+        project.filter(|_| !sources.candidates().iter().any(|file| file.exists()))
+    {
+        sources.search_folder = project.into();
     }
-
-    /// Without a record, as in a fresh clone, whatever `setup` would write counts as its own.
-    fn removing(wanted: Wanted) -> Result<Self> {
-        let Wanted { file, edits } = wanted;
-        let (before, mut document) = read(&file)?;
-        let settings = document.value();
-        let as_own = |(_, edit)| Applied {
-            edit,
-            previous: None,
-            existing: 0,
-        };
-        let record = Record::read(&file).map_err(CliError::SetupRecord)?;
-        let record =
-            record.unwrap_or_else(|| Record::new(true, edits.into_iter().map(as_own).collect()));
-        record
-            .applied
-            .iter()
-            .rev()
-            .for_each(|applied| applied.take_back(&mut document));
-        let text = document.text();
-        let is_blank = text
-            .chars()
-            .all(|each| each.is_whitespace() || "{}".contains(each));
-        let after = match document.value() == settings {
-            true => before.clone(),
-            false => Some(text).filter(|_| !(is_blank && record.made_the_file)),
-        };
-        let record = Record::new(after.is_none(), Vec::new());
-        Ok(Self {
-            file,
-            before,
-            after,
-            record,
-            replaced: Vec::new(),
-        })
-    }
-
-    fn print(&self, out: &mut impl Write) -> Result<()> {
-        let name = self.file.to_string_lossy();
-        let [before, after] =
-            [&self.before, &self.after].map(|text| text.as_deref().unwrap_or_default());
-        print_difference([&name, &name], [before, after], out)
-    }
-
-    /// The file is replaced in one step, behind any link, and keeps its mode.
-    fn write(&self) -> io::Result<()> {
-        let real = fs::real_path(&self.file);
-        let folder = real.parent().unwrap_or(&real);
-        let Some(text) = &self.after else {
-            std::fs::remove_file(&real)?;
-            // It goes only if it is empty.
-            let _ = crate::host::system::is_dot_file(folder).then(|| std::fs::remove_dir(folder));
-            return Ok(());
-        };
-        std::fs::create_dir_all(folder)?;
-        let mut draft = tempfile::Builder::new()
-            .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(folder)?;
-        if let Ok(old) = real.metadata() {
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(&real).map(drop)?)
-    }
+    sources
 }
 
 /// By the policy that is there or, if there is none, by the one that `init` would write.
 fn needs(sources: &Sources) -> Result<(Needs, Option<Withheld>)> {
-    if let Some(file) = trust::find_file(sources)?.filter(|file| file.exists()) {
+    let sources = &of_project(sources);
+    if let Some(file) = trust::find_file(sources)? {
         let selected = trust::inspect(sources)?;
         return Ok((Needs::of(&selected.snapshot, file)?, selected.withheld));
     }
@@ -182,18 +62,25 @@ pub fn setup(sources: &Sources, options: &SetupOptions, out: &mut impl Write) ->
         return list_clients(sources, out);
     };
     let (needs, withheld) = needs(sources)?;
+    let is_found = POLICY_NAMES.iter().any(|name| needs.policy.ends_with(name));
+    if !is_found && client != Client::ClaudeDesktop {
+        return Err(CliError::PolicyNotFoundByName(needs.policy));
+    }
+    // Its one entry may be another project's.
+    if options.remove && client == Client::ClaudeDesktop && state_of(client, &needs).is_none() {
+        return Ok(writeln!(out, "Nothing to change.")?);
+    }
     let plan = if options.remove {
         Change::removing
     } else {
         Change::adding
     };
     // Nothing is written until every file is known to be readable.
-    let mut changes = client
+    let changes = client
         .wanted(&needs)
         .into_iter()
         .map(plan)
         .collect::<Result<Vec<_>>>()?;
-    changes.retain(|change| change.before != change.after);
     let needs_policy = !options.remove && !needs.policy.exists();
     if options.print {
         if needs_policy {
@@ -203,65 +90,25 @@ pub fn setup(sources: &Sources, options: &SetupOptions, out: &mut impl Write) ->
     }
     for change in changes
         .iter()
-        .filter(|change| !options.yes && !fs::real_path(&change.file).starts_with(&needs.project))
+        .filter(|change| !options.yes && !change.is_empty())
     {
-        change.print(out)?;
-        if !agrees(
-            &format!(
-                "{} is outside this project. Change it?",
-                fs::real_path(&change.file).display()
-            ),
-            out,
-        )? {
-            return Err(CliError::NotAgreed);
+        let real = fs::real_path(&change.file);
+        if !real.starts_with(&needs.project) {
+            change.print(out)?;
+            let question = format!("{} is outside this project. Change it?", real.display());
+            if !agrees(&question, out)? {
+                return Err(CliError::NotAgreed);
+            }
         }
     }
     if needs_policy {
         init::write_policy(sources, Vec::new(), false, out)?;
     }
-    for change in &changes {
-        // If the rest fails, the record holds more than was done, which is harmless. It is emptied last.
-        if !options.remove {
-            change
-                .record
-                .write(&change.file)
-                .map_err(CliError::SetupRecord)?;
-        }
-        change
-            .write()
-            .map_err(|error| CliError::CannotWrite(change.file.clone(), error))?;
-        if options.remove {
-            change
-                .record
-                .write(&change.file)
-                .map_err(CliError::SetupRecord)?;
-        }
-        let verb = if change.after.is_none() {
-            "Removed"
-        } else if change.before.is_none() {
-            "Wrote"
-        } else {
-            "Changed"
-        };
-        writeln!(
-            out,
-            "{verb} {}.",
-            change
-                .file
-                .strip_prefix(&needs.project)
-                .unwrap_or(&change.file)
-                .display()
-        )?;
-        for old in &change.replaced {
-            writeln!(
-                out,
-                "  It had {}, which `--remove` puts back.",
-                visible(old)
-            )?;
-        }
-    }
-    if changes.is_empty() {
+    if changes.iter().all(Change::is_empty) {
         writeln!(out, "Nothing to change.")?;
+    }
+    for change in &changes {
+        change.carry_out(&needs.project, out)?;
     }
     if options.remove {
         return Ok(());
@@ -285,12 +132,10 @@ pub fn setup(sources: &Sources, options: &SetupOptions, out: &mut impl Write) ->
 
 /// `None` if the server is not registered with it for this project.
 fn state_of(client: Client, needs: &Needs) -> Option<&'static str> {
-    let files = client.wanted(needs).into_iter().map(|wanted| {
-        (
-            read_settings(&wanted.file).unwrap_or_default(),
-            wanted.edits,
-        )
-    });
+    let files = client
+        .wanted(needs)
+        .into_iter()
+        .map(|wanted| (settings_in(&wanted.file), wanted.edits));
     let files: Vec<_> = files.collect();
     let edits = |wanted| {
         let all = files.iter().flat_map(|(settings, edits)| {
@@ -334,7 +179,18 @@ pub fn report(sources: &Sources, out: &mut impl Write) -> Result<()> {
 }
 
 fn list_clients(sources: &Sources, out: &mut impl Write) -> Result<()> {
-    let needs = needs(sources).ok();
+    let needs = match needs(sources) {
+        Err(CliError::Config(error)) => {
+            let why = error.to_string();
+            writeln!(
+                out,
+                "This project's set-ups are not shown: {}",
+                visible(&why)
+            )?;
+            None
+        }
+        needs => needs.ok(),
+    };
     let mut absent = Vec::new();
     for client in Client::value_variants() {
         let (program, folder) = client.signs();

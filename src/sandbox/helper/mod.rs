@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+pub use self::file_tools::replacing;
 pub use self::nursery::run_helper;
 use crate::sys::channel::Channel;
 

@@ -1,6 +1,7 @@
 //! Decides by name whether a command may do something to a path, for a file that exists or not.
 
 mod claims;
+mod clients;
 mod repository;
 
 use std::fs::{FileType, Permissions, set_permissions};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
 use self::claims::{Claims, Names, Subject};
+pub use self::clients::undoes_setup;
 pub use self::repository::{Control, is_mark_of_git_dir};
 use super::ScanSpec;
 use super::patterns::GITHUB;
@@ -104,6 +106,8 @@ pub enum Ground {
     NotGit,
     /// Git wants a version at a protected path that is not known to be the owner's.
     NotOwners,
+    /// Git would take back what `shellfence setup` wrote.
+    Setup,
 }
 
 /// How git may replace a file that is otherwise out of its reach.

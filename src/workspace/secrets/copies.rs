@@ -79,8 +79,9 @@ pub fn for_commands(file: &Path, text: &str) -> String {
                 .next()
                 .unwrap_or_default()
                 .trim_end_matches(':');
-            !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
-                && !(key.starts_with("systemProp.") && key.to_lowercase().contains("proxy"))
+            let is_jvm_proxy =
+                key.starts_with("systemProp.") && key.to_lowercase().contains("proxy");
+            !is_jvm_proxy && !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
         };
         let text: String = text.split_inclusive('\n').filter(is_kept).collect();
         without_secrets(&text).unwrap_or(text)

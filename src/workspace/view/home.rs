@@ -185,8 +185,7 @@ impl View {
         let Some(wanted) = &profile.home else {
             return;
         };
-        let plan = || {
-            let named = user::home()?;
+        self.home = user::home().and_then(|named| {
             let real = fs::real_path(&named);
             let grants = [&profile.read, &profile.write, &profile.implied_read]
                 .into_iter()
@@ -215,8 +214,7 @@ impl View {
                 furnished: Mutex::default(),
                 is_being_trimmed: AtomicBool::new(false),
             })
-        };
-        self.home = plan();
+        });
         if let Some(home) = self
             .home
             .as_ref()

@@ -1,6 +1,6 @@
 """Shows that the server lasts: under long use, floods, kills and exhausted resources.
 
-Usage: endurance.py BINARY [--short]
+Usage: endurance.py BINARY [--short] [TRIAL...]
 """
 
 import json
@@ -27,6 +27,12 @@ POLICY = """
 commands = { allow = ["true", "cat", "wc", "sleep", "seq", "echo"], allow_code = ["sh"] }
 audit.file = "audit.jsonl"
 limits = { reply = "8KiB", on_output_limit = "truncate" }
+"""
+SCRIPT_POLICY = """
+file_tools = true
+commands = { shell = true, unlisted = "allow" }
+audit.size = "1MiB"
+undo.size = "2MiB"
 """
 META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -66,7 +72,7 @@ class Server:
         if not line.endswith("\n"):
             raise EOFError
         message = json.loads(line)
-        return message["id"], message["result"]["structuredContent"]
+        return message["id"], message["result"].get("structuredContent", message["result"])
 
     def call(self, arguments: Json, tool: str = "shell_execute") -> Json:
         wanted = self.begin(arguments, tool)
@@ -118,6 +124,11 @@ def footprint(server: Server) -> dict[str, int]:
         "processes": len(helpers),
         "mounts": sum(Path(f"/proc/{each}/mountinfo").read_text().count("\n") for each in [pid, *helpers]),
     }
+
+
+def assert_flat(half_way: dict[str, int], at_end: dict[str, int]) -> None:
+    for name, count in half_way.items():
+        assert at_end[name] <= (count * 1.1 + 1024 if "KiB" in name else count), (half_way, at_end)
 
 
 def mixed_calls(server: Server, root: Path, count: int) -> None:
@@ -175,9 +186,104 @@ def long_use(root: Path) -> str:
     mixed_calls(server, root, count)
     at_end = footprint(server)
     server.close()
-    assert at_end.pop("KiB") <= half_way["KiB"] * 1.1 + 1024 and at_end.items() <= half_way.items(), (half_way, at_end)
+    assert_flat(half_way, at_end)
     assert audited_calls(root / "audit.jsonl") == 2 * count
     return f"{2 * count} calls, each audited; flat from half-way at {half_way}"
+
+
+def shellfence(root: Path, *words: str) -> str:
+    command = [BINARY, "--policy", "../policy.toml", "--workspace", ".", *words]
+    done = subprocess.run(command, cwd=root / "work", env={"HOME": str(root / "home")}, capture_output=True, text=True)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+def plant(root: Path, policy: str) -> None:
+    """A folder for each of two servers."""
+    (root / "policy.toml").write_text(policy)
+    for side in "01":
+        for number in range(20):
+            file = root / f"work/{side}/{number % 4}/{number}"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"file {number}\n" * 100)
+
+
+def tree(root: Path) -> dict[Path, tuple[int, bytes]]:
+    def content(path: Path) -> bytes:
+        return bytes(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else b""
+
+    return {path: (path.lstat().st_mode, content(path)) for path in (root / "work").rglob("*")}
+
+
+def random_script(side: int) -> str:
+    kinds = [
+        "rm -rf {a}",
+        "mv {a} {b}",
+        "mkdir -p {a}/{b} && seq 500 > {a}/{b}/new",
+        "sed -i s/file/line/ {a}/*",
+        "for f in {a}/*; do echo more >> $f; done",
+        "chmod -R g+w {a}",
+        "ln -s ../{b} {a}/link",
+        "cp -r {a} {b}",
+    ]
+    steps = [chance.choice(kinds).format(a=chance.randrange(5), b=chance.randrange(5)) for _ in range(6)]
+    return f"cd {side}; echo $RANDOM >> log; {'; '.join(steps)}; true"
+
+
+def disk_kib(folder: Path) -> int:
+    return int(subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.split()[0])
+
+
+def scripts_and_undo(root: Path) -> str:
+    plant(root, SCRIPT_POLICY)
+    servers, before, rounds = [Server(root), Server(root)], tree(root), 150 if IS_SHORT else 2_500
+
+    def work() -> list[dict[str, int]]:
+        for _ in range(rounds):
+            for side, server in enumerate(servers):
+                server.begin({"line": random_script(side)})
+            changes = [server.receive()[1]["changes"]["id"] for server in servers]
+            # Each takes back what the other did.
+            for server, change in zip(reversed(servers), changes, strict=True):
+                server.begin({"action": "undo", "id": change}, "file_changes")
+            assert not any(server.receive()[1]["isError"] for server in servers)
+            assert tree(root) == before
+        return [footprint(server) | {"disk KiB": disk_kib(root / "home")} for server in servers]
+
+    for half_way, at_end in zip(work(), work(), strict=True):
+        assert_flat(half_way, at_end)
+    for server in servers:
+        server.close()
+    shellfence(root, "audit", "--verify")
+    return f"two servers ran and undid {4 * rounds} scripts; flat from half-way at {half_way}"
+
+
+def undo_after_kills(root: Path) -> str:
+    plant(root, SCRIPT_POLICY.replace("2MiB", "2GiB"))
+    before, bystander, rounds, latest, undone = tree(root), Server(root), 20 if IS_SHORT else 200, 0, 0
+    for index in range(rounds):
+        server = Server(root)
+        assert server.call({"line": "true"})["exitCode"] == 0
+        server.begin({"line": "; cd ..; ".join(random_script(0) for _ in range(3)) + f"; sleep {MARKER}"})
+        bystander.begin({"line": random_script(1)})
+        while not (root / "work/0/log").exists():
+            time.sleep(0.001)
+        time.sleep(chance.random() / 50)
+        helpers = list(descendants(server.process.pid))
+        kill_one_of(server.process.pid, index % 2 == 0)
+        time.sleep(chance.random() / 100)
+        server.process.kill()
+        server.process.communicate()
+        eventually(lambda: not any(map(is_running, helpers)))  # noqa: B023
+        assert bystander.receive()[1]["exitCode"] == 0
+        listed = [int(line.split()[0]) for line in shellfence(root, "changes").splitlines() if line[0].isdigit()]
+        for change in sorted((each for each in listed if each > latest), reverse=True):
+            latest = int(shellfence(root, "undo", str(change)).split("shellfence undo ")[1].split("`")[0])
+            undone += 1
+        assert tree(root) == before, index
+    bystander.close()
+    shellfence(root, "audit", "--verify")
+    return f"after each of {rounds} kills beside a second server, undo restored the tree ({undone} changes)"
 
 
 def flood(server: Server, count: int, line: str) -> Counter[str]:
@@ -275,7 +381,8 @@ def no_descriptors(root: Path) -> str:
     return f"{seen['answered']} of 700 answered, the rest told why, and all answered afterwards"
 
 
-for trial in [long_use, many_at_once, kills, full_disk, no_descriptors]:
+trials = [long_use, scripts_and_undo, many_at_once, kills, undo_after_kills, full_disk, no_descriptors]
+for trial in [trial for trial in trials if trial.__name__ in sys.argv] or trials:
     with tempfile.TemporaryDirectory() as folder:
         for name in ["work", "home"]:
             Path(folder, name).mkdir()

@@ -23,7 +23,7 @@ use super::{Answer, Done, Halt, Supervised};
 use crate::git::{self, Version};
 use crate::sandbox::wire::Topic;
 use crate::sys::fs::{self, Stamp};
-use crate::workspace::protection::{Actor, Crossing, Denial, Ground};
+use crate::workspace::protection::{Actor, Crossing, Denial, Ground, undoes_setup};
 use crate::workspace::secrets::MAX_SECRET_BYTES;
 
 const MAX_PENDING: usize = 64;
@@ -51,7 +51,7 @@ impl Crossings {
     pub fn note_refusal(&mut self, requester: u32, ground: Ground) {
         let is_in_tree = matches!(
             ground,
-            Ground::Hidden | Ground::Secret | Ground::Protected | Ground::NotOwners
+            Ground::Hidden | Ground::Secret | Ground::Protected | Ground::NotOwners | Ground::Setup
         );
         if is_in_tree && !self.refused.contains(&requester) {
             self.refused.push(requester);
@@ -234,10 +234,15 @@ impl Supervised<'_> {
             ground,
         };
         let version = pending.new.as_ref().map(version_of).transpose();
-        match (
-            &pending.crossing,
-            version.map_err(|_| denial(Ground::NotOwners))?,
-        ) {
+        let version = version.map_err(|_| denial(Ground::NotOwners))?;
+        let new = match &version {
+            Some(Version::File { content, .. }) => &content[..],
+            _ => &[],
+        };
+        if undoes_setup(path, || std::fs::read(path).unwrap_or_default(), new) {
+            return Err(denial(Ground::Setup));
+        }
+        match (&pending.crossing, version) {
             (Crossing::Hidden(shown), Some(Version::File { content, .. })) if *shown == content => {
                 return Ok(());
             }

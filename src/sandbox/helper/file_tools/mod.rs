@@ -2,7 +2,7 @@
 //! prints, and has an exit code.
 
 mod reading;
-mod replacing;
+pub mod replacing;
 mod saving;
 
 use std::fs::File;
