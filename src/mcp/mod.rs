@@ -2,6 +2,7 @@
 
 mod approval;
 mod batch;
+mod encoding;
 pub mod framing;
 mod handler;
 pub mod http;

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rmcp::model::ServerJsonRpcMessage;
 use rustix::io::Errno;
 use rustix::stdio::stdout;
 use tokio::io::Interest;
@@ -103,10 +104,21 @@ impl Outbox {
         })
     }
 
-    pub fn send(self: &Arc<Self>, message: &impl serde::Serialize) -> io::Result<()> {
+    pub fn send(self: &Arc<Self>, message: ServerJsonRpcMessage) -> io::Result<()> {
+        self.send_line(|writer| super::encoding::write(message, writer))
+    }
+
+    pub fn send_batch(self: &Arc<Self>, responses: &impl serde::Serialize) -> io::Result<()> {
+        self.send_line(|writer| Ok(serde_json::to_writer(writer, responses)?))
+    }
+
+    fn send_line(
+        self: &Arc<Self>,
+        write: impl FnOnce(&mut BufWriter<&mut Queue>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut queue = self.queue.locked();
         let mut writer = BufWriter::with_capacity(PIECE_BYTES, &mut *queue);
-        serde_json::to_writer(&mut writer, message)?;
+        write(&mut writer)?;
         writer.write_all(b"\n")?;
         writer.flush()?;
         drop(writer);

@@ -94,7 +94,7 @@ impl Stdio {
                     Err(error) => return self.accept(Frame::invalid(error, None)),
                 }
             }
-            Frame::Invalid(error) => self.outbox.send(&error)?,
+            Frame::Invalid(error) => self.outbox.send(*error)?,
             Frame::Ignored => {}
         }
         self.send_complete_batches()
@@ -130,23 +130,23 @@ impl Stdio {
         Ok(true)
     }
 
-    fn send_now(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+    fn send_now(&mut self, message: ServerJsonRpcMessage) -> io::Result<()> {
         let Some(overflow) = self
             .batches
             .as_mut()
-            .and_then(|batches| batches.claim(message))
+            .and_then(|batches| batches.claim(&message))
         else {
             return self.outbox.send(message);
         };
         overflow?
             .iter()
-            .try_for_each(|responses| self.outbox.send(responses))?;
+            .try_for_each(|responses| self.outbox.send_batch(responses))?;
         self.send_complete_batches()
     }
 
     fn send_complete_batches(&mut self) -> io::Result<()> {
         let mut complete = self.batches.iter_mut().flat_map(OpenBatches::take_complete);
-        complete.try_for_each(|responses| self.outbox.send(&responses))
+        complete.try_for_each(|responses| self.outbox.send_batch(&responses))
     }
 
     /// Safe to cancel.
@@ -179,7 +179,7 @@ impl Transport<RoleServer> for Stdio {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        std::future::ready(self.send_now(&message))
+        std::future::ready(self.send_now(message))
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {

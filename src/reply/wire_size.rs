@@ -7,8 +7,7 @@ use super::Excerpt;
 const MAX_OUTPUT_BYTES: usize = (5 << 20) - (256 << 10);
 const LONGEST_ESCAPE: usize = 6;
 
-/// At least what JSON makes of this byte. It has no branch, so that a sum of them compiles to
-/// vector code.
+/// At least what JSON makes of this byte.
 fn escaped_size(byte: u8) -> u8 {
     let is_short =
         (byte == b'"') | (byte == b'\\') | (byte == b'\n') | (byte == b'\r') | (byte == b'\t');
@@ -16,21 +15,23 @@ fn escaped_size(byte: u8) -> u8 {
 }
 
 fn size_of(text: &str) -> usize {
-    let size_of_chunk = |chunk: &[u8]| {
-        usize::from(
-            chunk
-                .iter()
-                .copied()
-                .map(escaped_size)
-                .fold(0, u8::wrapping_add),
-        )
-    };
-    let (chunks, rest) = text.as_bytes().as_chunks::<32>();
-    chunks
-        .iter()
-        .map(|chunk| size_of_chunk(chunk))
-        .sum::<usize>()
-        + size_of_chunk(rest)
+    text.bytes()
+        .map(|byte| usize::from(escaped_size(byte)))
+        .sum()
+}
+
+/// At least `size_of`, and far quicker, since it looks at eight bytes at a time. Only a control
+/// character can take more than two.
+fn rough_size_of(text: &str) -> usize {
+    const ONES: u64 = u64::MAX / 0xff;
+    let (words, rest) = text.as_bytes().as_chunks();
+    let mut controls = rest.len();
+    for word in words {
+        let word = u64::from_le_bytes(*word);
+        let marks = (word.wrapping_sub(ONES * 0x20) & !word) >> 7 & ONES;
+        controls += (marks.wrapping_mul(ONES) >> 56) as usize;
+    }
+    2 * text.len() + (LONGEST_ESCAPE - 2) * controls
 }
 
 /// How many of `bytes` fit in `budget` once escaped.
@@ -51,7 +52,7 @@ pub fn at_most(output_bytes: usize) -> usize {
 
 /// Returns a note if it had to cut.
 pub fn fit(output: &mut [Excerpt; 2]) -> Option<String> {
-    if (output[0].text.len() + output[1].text.len()) * LONGEST_ESCAPE <= MAX_OUTPUT_BYTES {
+    if rough_size_of(&output[0].text) + rough_size_of(&output[1].text) <= MAX_OUTPUT_BYTES {
         return None;
     }
     let sizes = output.each_ref().map(|excerpt| size_of(&excerpt.text));
@@ -71,4 +72,23 @@ pub fn fit(output: &mut [Excerpt; 2]) -> Option<String> {
         }
     }
     Some("The output was cut to fit the 10 MiB that clients accept in one message.".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_size_is_below_that_in_json() {
+        let characters = || ('\0'..='\u{100}').chain(['€']);
+        for (one, other) in characters().flat_map(|one| characters().map(move |other| (one, other)))
+        {
+            let text = String::from_iter([one, other]).repeat(5);
+            let in_json = serde_json::to_string(&text).unwrap().len() - 2;
+            assert!(
+                rough_size_of(&text) >= size_of(&text) && size_of(&text) >= in_json,
+                "{text:?}"
+            );
+        }
+    }
 }
