@@ -149,6 +149,26 @@ impl Store {
             self.lock = Some(lock);
             self.settle_lost()?;
         }
+        // The rest of a call's output is not worth a wait for the disk. Only a power cut loses it.
+        let synchronous = if final_status.is_some() && job.is_evictable {
+            "NORMAL"
+        } else {
+            "FULL"
+        };
+        self.database
+            .pragma_update(None, "synchronous", synchronous)?;
+        let created = self.insert(job, owner, output, final_status);
+        self.database.pragma_update(None, "synchronous", "FULL")?;
+        created
+    }
+
+    fn insert(
+        &mut self,
+        job: &Job,
+        owner: &Owner,
+        output: &[Unsaved; 2],
+        final_status: Option<&Status>,
+    ) -> Result<()> {
         let transaction = self
             .database
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -158,6 +178,12 @@ impl Store {
         transaction
             .prepare_cached("DELETE FROM jobs WHERE id = ?")?
             .execute([&job.id])?;
+        // Room that is made first is used again. Otherwise SQLite would move the new pages into it.
+        let runs = output.iter().flat_map(|unsaved| &unsaved.runs);
+        let bytes: usize = runs.map(|(_, bytes)| bytes.len()).sum();
+        if final_status.is_some() {
+            evict(&transaction, &job.id, bytes as i64)?;
+        }
         let insert = "INSERT INTO jobs (id, workspace, caller, command, runner, created, ttl,
                                         poll_interval, reply_limit, is_evictable)
                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
@@ -411,11 +437,16 @@ fn count_and_evict(database: &Connection, id: &str) -> Result<()> {
     database
         .prepare_cached(count)?
         .execute(params![id, RECORD_BYTES])?;
+    evict(database, id, 0)
+}
+
+/// Removes the oldest jobs but `id`, until there is this much room.
+fn evict(database: &Connection, id: &str, room: i64) -> Result<()> {
     let evict = "DELETE FROM jobs WHERE (SELECT bytes FROM usage) > ?2 AND id =
                      (SELECT id FROM jobs WHERE size IS NOT NULL AND id != ?1
                       ORDER BY ended LIMIT 1)";
     let mut evict = database.prepare_cached(evict)?;
-    while evict.execute(params![id, MAX_FINISHED_BYTES])? > 0 {}
+    while evict.execute(params![id, MAX_FINISHED_BYTES - room])? > 0 {}
     Ok(())
 }
 
