@@ -103,10 +103,14 @@ fn print_hunks(old: &[u8], new: &[u8], out: &mut impl Write) -> io::Result<()> {
     let Some((old, new)) = as_text(old).zip(as_text(new)) else {
         return writeln!(out, "Binary files differ");
     };
+    write_hunks(old, new, out)
+}
+
+pub fn write_hunks(old: &str, new: &str, out: &mut impl Write) -> io::Result<()> {
     let diff = TextDiff::configure()
         .timeout(std::time::Duration::from_secs(1))
         .diff_lines(old, new);
-    // A command wrote this text, so it must not drive the terminal.
+    // A command may have written this text, so it must not drive the terminal.
     for line in diff.unified_diff().to_string().split_terminator('\n') {
         let parts: Vec<_> = line.split('\t').map(visible).collect();
         writeln!(out, "{}", parts.join("\t"))?;

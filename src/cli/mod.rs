@@ -121,21 +121,12 @@ fn parse(own_words: &[String], has_tools: bool) -> Result<Cli> {
     })
 }
 
-fn print_difference(
-    [old_name, new_name]: [&str; 2],
-    [old, new]: [&str; 2],
-    out: &mut impl Write,
-) -> Result<()> {
-    let difference = similar::TextDiff::from_lines(old, new);
-    for line in difference
-        .unified_diff()
-        .header(old_name, new_name)
-        .to_string()
-        .lines()
-    {
-        writeln!(out, "{}", text::visible(&line.replace('\t', "    ")))?;
+fn print_difference(names: [&str; 2], [old, new]: [&str; 2], out: &mut impl Write) -> Result<()> {
+    if old != new {
+        let [old_name, new_name] = names.map(text::visible);
+        writeln!(out, "--- {old_name}\n+++ {new_name}")?;
     }
-    Ok(())
+    Ok(crate::changes::report::write_hunks(old, new, out)?)
 }
 
 fn list_hidden(snapshot: &Snapshot, out: &mut impl Write) -> Result<()> {

@@ -60,6 +60,11 @@ pub struct RunState {
 }
 
 impl RunState {
+    /// What each stream has come to so far.
+    pub fn totals(&self) -> [u64; 2] {
+        self.output.locked().each_ref().map(Capture::total)
+    }
+
     /// `input` is what the caller will send while the command runs.
     pub fn new(
         permit: &Permit,

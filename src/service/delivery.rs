@@ -81,10 +81,6 @@ impl Execution {
     }
 }
 
-fn totals(output: &[Capture; 2]) -> [u64; 2] {
-    output.each_ref().map(Capture::total)
-}
-
 impl Service {
     pub(super) async fn deliver(
         self: &Arc<Self>,
@@ -347,7 +343,7 @@ impl Service {
         let service = self.clone();
         self.detached.spawn(async move {
             let status = run.await.status;
-            let output_bytes = totals(&state.output.locked());
+            let output_bytes = state.totals();
             service.record_end(entry, &snapshot, &status, output_bytes);
             let is_lost = status.outcome == Outcome::Cancelled && service.stopping.is_cancelled();
             state.end(if is_lost {
@@ -370,11 +366,11 @@ impl Service {
         adoption: Option<Adoption>,
     ) -> Response {
         let mut status = finished.status;
+        let output_bytes = execution.state.totals();
         let output = match adoption {
             Some(_) => execution.state.output.locked().clone(),
             None => std::mem::take(&mut *execution.state.output.locked()),
         };
-        let output_bytes = totals(&output);
         if call.caller.is_terminal() {
             self.record_end(call.entry, &call.snapshot, &status, output_bytes);
             return Response::Raw(status.into(), output);

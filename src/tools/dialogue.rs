@@ -34,10 +34,6 @@ pub struct Answer {
     pub echo: String,
 }
 
-pub fn totals(state: &RunState) -> [u64; 2] {
-    state.output.locked().each_ref().map(Capture::total)
-}
-
 /// Waits for the answer, for the job's end, or for `patience`. Returns whether it gave up.
 pub async fn wait(
     handle: &mut JobHandle,
@@ -66,7 +62,7 @@ pub async fn wait(
     let (mut known, mut grew, mut quiet) = (from, started, QUIET_AFTER_LINE);
     let mut is_screen_new = false;
     loop {
-        let now = totals(&state);
+        let now = state.totals();
         let grown = (0..2).rfind(|stream| now[*stream] > known[*stream]);
         if let Some(stream) = grown {
             (known, grew, is_screen_new) = (now, Instant::now(), state.has_terminal);

@@ -202,7 +202,7 @@ impl JobTool<'_> {
         let asked = arguments.timeout()?;
         let mut handle = self.find(&arguments).await?;
         let state = handle.state().map_err(JobError::from)?;
-        let before = dialogue::totals(&state);
+        let before = state.totals();
         *state.fed_at.locked() = Some(before);
         let mut echo = String::new();
         let sent = match arguments.text.take() {

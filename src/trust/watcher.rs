@@ -86,7 +86,9 @@ impl Watch {
     }
 
     fn run(mut self) {
-        // The first round catches a save that came between start-up's read and the watch.
+        // The first round catches a save that came between start-up's read and the watch. It
+        // compiles the policy again, so it keeps out of the first call's way.
+        self.next_change(MAX_DELAY);
         loop {
             let deadline = Instant::now() + MAX_DELAY;
             while self.next_change(QUIET) && Instant::now() < deadline {}

@@ -98,7 +98,10 @@ impl Change {
         let known = Record::read(&file).map_err(CliError::SetupRecord)?;
         let is_known = known.is_some();
         let record = known.unwrap_or_else(|| {
-            let ours = edits.iter().filter(|edit| edit.names(NAME) && edit.holds_in(&settings)).cloned();
+            let ours = edits
+                .iter()
+                .filter(|edit| edit.names(NAME) && edit.holds_in(&settings))
+                .cloned();
             let as_applied = |edit| Applied {
                 edit,
                 previous: None,
