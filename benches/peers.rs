@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use driver::{Place, Session, Wire, is_wanted, milliseconds, side_by_side};
+use driver::scripted::ScriptedClient;
+use driver::{Place, Session, Wire, is_wanted, milliseconds, on_path, side_by_side};
 use serde_json::{Value, json};
 
 #[derive(serde::Deserialize)]
@@ -23,19 +24,16 @@ struct Server {
     stateless: bool,
     #[serde(default)]
     is_ours: bool,
+    #[serde(default)]
+    shortens: bool,
 }
 
 impl Server {
     fn program(&self) -> Option<PathBuf> {
-        let on_path = || {
-            std::env::split_paths(&std::env::var_os("PATH")?)
-                .map(|folder| folder.join(&self.argv[0]))
-                .find(|path| path.is_file())
-        };
         if self.is_ours {
             Some(driver::our_binary())
         } else {
-            on_path()
+            on_path(&self.argv[0])
         }
     }
 
@@ -45,7 +43,7 @@ impl Server {
         Session::start(command, wire, self.stateless)
     }
 
-    fn prepare(&self, session: &Session, argv: &[&str]) -> String {
+    fn call(&self, argv: &[&str]) -> Value {
         let file = argv.get(1).copied().unwrap_or_default();
         let call = self
             .call
@@ -58,7 +56,110 @@ impl Server {
             .as_object_mut()
             .unwrap()
             .retain(|_, value| value != "");
-        session.prepare("tools/call", call)
+        call
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Language {
+    Rust(Wire),
+    Python,
+    Node,
+}
+
+const LANGUAGES: [(&str, Language); 4] = [
+    ("Rust", Language::Rust(Wire::Pipes)),
+    ("Rust, sockets", Language::Rust(Wire::Sockets)),
+    ("Python", Language::Python),
+    ("Node", Language::Node),
+];
+
+/// One client with one server, which it starts at the first call.
+struct Client<'a> {
+    server: &'a Server,
+    place: &'a Place,
+    connection: Connection,
+}
+
+enum Connection {
+    Own(Wire, Option<Session>),
+    Scripted {
+        client: ScriptedClient,
+        is_started: bool,
+    },
+}
+
+impl<'a> Client<'a> {
+    fn new(server: &'a Server, place: &'a Place, language: Language) -> Self {
+        let scripted = |interpreter, script| {
+            let mut command = place.command(on_path(interpreter).expect(interpreter));
+            command.arg(format!(
+                "{}/benches/clients/{script}",
+                env!("CARGO_MANIFEST_DIR")
+            ));
+            command
+                .arg(server.program().unwrap())
+                .args(&server.argv[1..])
+                .envs(&server.env);
+            Connection::Scripted {
+                client: ScriptedClient::start(command),
+                is_started: false,
+            }
+        };
+        let connection = match language {
+            Language::Rust(wire) => Connection::Own(wire, None),
+            Language::Python => scripted("python3", "client.py"),
+            Language::Node => scripted("node", "client.ts"),
+        };
+        Self {
+            server,
+            place,
+            connection,
+        }
+    }
+
+    /// Returns the milliseconds, and the length of the text that came back.
+    fn time(&mut self, argv: &[&str]) -> (f64, usize) {
+        let call = self.server.call(argv);
+        match &mut self.connection {
+            Connection::Own(wire, session) => {
+                let call = driver::prepare("tools/call", call, self.server.stateless);
+                let taken = milliseconds(|| {
+                    let session =
+                        session.get_or_insert_with(|| self.server.start(self.place, *wire));
+                    session.send(&call);
+                    session.receive();
+                });
+                let session = session.as_ref().unwrap();
+                let text = &session.result()["content"][0]["text"];
+                (taken, text.as_str().unwrap_or_default().trim().len())
+            }
+            Connection::Scripted { client, is_started } => {
+                let mut messages = Vec::new();
+                if !std::mem::replace(is_started, true) && !self.server.stateless {
+                    messages.extend(driver::handshake());
+                }
+                let params = if self.server.stateless {
+                    driver::with_meta(call)
+                } else {
+                    call
+                };
+                messages.push(
+                    json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }),
+                );
+                client.exchange(&messages)
+            }
+        }
+    }
+
+    fn stop(&mut self) {
+        match &mut self.connection {
+            Connection::Own(_, session) => *session = None,
+            Connection::Scripted { client, is_started } => {
+                client.exchange(&[]);
+                *is_started = false;
+            }
+        }
     }
 }
 
@@ -84,10 +185,7 @@ impl Table<'_> {
         let gains: Vec<_> = of(true)
             .map(|ours| format!("{:.2}", against_best(ours)))
             .collect();
-        let mut cells: Vec<_> = values
-            .iter()
-            .map(|value| format!("{value:.*}", if *value < 100.0 { 2 } else { 0 }))
-            .collect();
+        let mut cells: Vec<_> = values.iter().map(driver::figure).collect();
         cells.resize(self.servers.len() + 1, String::new());
         println!("| {title} | {} | {} |", cells.join(" | "), gains.join(", "));
     }
@@ -107,53 +205,44 @@ fn bare_spawn(place: &Place, argv: &[&str]) -> f64 {
     milliseconds(|| assert!(command.status().unwrap().success()))
 }
 
-fn latency(table: &Table, place: &Place, sessions: &mut [Session], wire: Wire) {
+fn latency(table: &Table, place: &Place, clients: &mut [Client], language: &str) {
     let rows = [
         ("`true`", &["true"][..], 40, 25),
         ("`cat` 20 kB", &["cat", "20kB"], 40, 25),
         ("`cat` 1 MB", &["cat", "1MB"], 30, 5),
     ];
     for (title, argv, rounds, burst) in rows.into_iter().filter(|(title, ..)| is_wanted(title)) {
-        let calls: Vec<_> = table
-            .servers
-            .iter()
-            .zip(&*sessions)
-            .map(|(server, session)| server.prepare(session, argv))
-            .collect();
-        let sample = |at: usize| {
-            sessions.get_mut(at).map_or_else(
-                || bare_spawn(place, argv),
-                |session| session.time(&calls[at]),
-            )
-        };
-        let medians = side_by_side(calls.len() + 1, rounds, burst, sample);
-        let expected = argv
-            .get(1)
-            .map(|file| std::fs::read_to_string(place.path(file)).unwrap())
-            .unwrap_or_default();
-        for (server, session) in table.servers.iter().zip(&*sessions) {
+        let read = |file: &&str| std::fs::read_to_string(place.path(file)).unwrap();
+        let expected = argv.get(1).map(read).unwrap_or_default().trim().len();
+        let medians = side_by_side(clients.len() + 1, rounds, burst, |at| {
+            let Some(client) = clients.get_mut(at) else {
+                return bare_spawn(place, argv);
+            };
+            let (taken, length) = client.time(argv);
+            let server = client.server;
             assert!(
-                session.result()["content"][0]["text"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .trim()
-                    == expected.trim(),
+                length == expected || server.shortens,
                 "{} cut its output",
                 server.name
             );
-        }
-        table.row(&format!("{title}, {wire:?}, ms"), &medians, less_is_better);
+            taken
+        });
+        table.row(
+            &format!("{title}, {language}, ms"),
+            &medians,
+            less_is_better,
+        );
     }
 }
 
-fn throughput(table: &Table, sessions: &mut [Session], wire: Wire) {
+fn throughput(table: &Table, place: &Place) {
     const CALLS: usize = 200;
     const IN_FLIGHT: usize = 8;
+    let start = |server: &Server| server.start(place, Wire::Pipes);
+    let mut sessions: Vec<_> = table.servers.iter().map(start).collect();
     let rates = side_by_side(sessions.len(), 11, 1, |at| {
-        let (call, session) = (
-            table.servers[at].prepare(&sessions[at], &["true"]),
-            &mut sessions[at],
-        );
+        let session = &mut sessions[at];
+        let call = session.prepare("tools/call", table.servers[at].call(&["true"]));
         let taken = milliseconds(|| {
             (0..IN_FLIGHT).for_each(|_| session.send(&call));
             for received in 0..CALLS {
@@ -166,25 +255,22 @@ fn throughput(table: &Table, sessions: &mut [Session], wire: Wire) {
         });
         CALLS as f64 * 1e3 / taken
     });
-    table.row(
-        &format!("calls a second, 8 in flight, {wire:?}"),
-        &rates,
-        |ours, peer| ours / peer,
-    );
+    table.row("calls a second, 8 in flight, Rust", &rates, |ours, peer| {
+        ours / peer
+    });
 }
 
-fn launch(table: &Table, place: &Place, wire: Wire) {
-    let medians = side_by_side(table.servers.len(), 8, 3, |at| {
+fn launch(table: &Table, clients: &mut [Client], language: &str) {
+    clients.iter_mut().for_each(Client::stop);
+    let medians = side_by_side(clients.len(), 6, 3, |at| {
         // The kernel is still clearing up after the last one.
         std::thread::sleep(std::time::Duration::from_millis(60));
-        let mut session = None;
-        milliseconds(|| {
-            let session = session.insert(table.servers[at].start(place, wire));
-            session.time(&table.servers[at].prepare(session, &["true"]));
-        })
+        let (taken, _) = clients[at].time(&["true"]);
+        clients[at].stop();
+        taken
     });
     table.row(
-        &format!("launch to first result, {wire:?}, ms"),
+        &format!("launch to first result, {language}, ms"),
         &medians,
         less_is_better,
     );
@@ -218,7 +304,7 @@ fn memory(table: &Table, place: &Place) {
     // One at a time, or two of ours would share their pages.
     let measure = |server: &Server| {
         let mut session = server.start(place, Wire::Pipes);
-        let call = server.prepare(&session, &["cat", "20kB"]);
+        let call = session.prepare("tools/call", server.call(&["cat", "20kB"]));
         (0..100).for_each(|_| _ = session.time(&call));
         std::thread::sleep(std::time::Duration::from_millis(500));
         proportional_set_kib(session.process.id()) / 1024.0
@@ -234,24 +320,11 @@ fn pipeline(ours: &Server, place: &Place) {
     let line = "head -c 1000000000 /dev/zero | cat | wc -c";
     let mut session = ours.start(place, Wire::Pipes);
     let call = session.execute(json!({ "line": line }));
-    let in_shell = || {
-        milliseconds(|| {
-            assert!(
-                place
-                    .command("/bin/sh")
-                    .args(["-c", line])
-                    .output()
-                    .unwrap()
-                    .status
-                    .success()
-            )
-        })
-    };
     let medians = side_by_side(2, 9, 1, |at| {
         if at == 0 {
             session.time(&call)
         } else {
-            in_shell()
+            place.run("/bin/sh", &["-c", line])
         }
     });
     println!(
@@ -273,7 +346,7 @@ fn main() {
     for absent in servers.extract_if(.., |server| server.program().is_none()) {
         eprintln!("{} is not on PATH, so it is left out.", absent.name);
     }
-    let (table, place) = (Table { servers: &servers }, Place::new());
+    let (table, place) = (Table { servers: &servers }, Place::repository());
     place.write("20kB", driver::sample_text(20_000));
     place.write("1MB", driver::sample_text(1_000_000));
 
@@ -283,19 +356,23 @@ fn main() {
         names.join(" | "),
         "---|".repeat(names.len() + 3)
     );
-    for wire in [Wire::Pipes, Wire::Sockets] {
-        let mut sessions: Vec<_> = servers
-            .iter()
-            .map(|server| server.start(&place, wire))
-            .collect();
-        latency(&table, &place, &mut sessions, wire);
-        if is_wanted("throughput") {
-            throughput(&table, &mut sessions, wire);
+    let chosen = std::env::var("CLIENTS").ok();
+    for (name, language) in LANGUAGES {
+        if chosen
+            .as_ref()
+            .is_some_and(|chosen| !chosen.split(';').any(|each| each == name))
+        {
+            continue;
         }
-        drop(sessions);
+        let new = |server| Client::new(server, &place, language);
+        let mut clients: Vec<_> = servers.iter().map(new).collect();
+        latency(&table, &place, &mut clients, name);
         if is_wanted("launch") {
-            launch(&table, &place, wire);
+            launch(&table, &mut clients, name);
         }
+    }
+    if is_wanted("throughput") {
+        throughput(&table, &place);
     }
     if is_wanted("memory") {
         memory(&table, &place);

@@ -5,12 +5,10 @@ mod driver;
 mod tls;
 
 use std::io::{Read, Write};
-use std::process::Stdio;
 use std::sync::Arc;
 
-use driver::{
-    HttpSession, Place, Session, Wire, is_wanted, milliseconds, our_binary, side_by_side,
-};
+use driver::http::HttpSession;
+use driver::{Place, Session, Wire, is_wanted, milliseconds, our_binary, print_row, side_by_side};
 use serde_json::json;
 use shellfence::config::{PolicyFile, Sources};
 use shellfence::model::plan::Plan;
@@ -24,20 +22,12 @@ fn serve(place: &Place, arguments: &[&str]) -> Session {
     Session::start(command, Wire::Pipes, true)
 }
 
-fn row(title: &str, values: &[f64]) {
-    let cells: Vec<_> = values
-        .iter()
-        .map(|value| format!("{value:.*}", if *value < 100.0 { 2 } else { 0 }))
-        .collect();
-    println!("| {title} | {} |", cells.join(" | "));
-}
-
 fn calls(title: &str, session: &mut Session, arguments: &[serde_json::Value]) {
     let prepared: Vec<_> = arguments
         .iter()
         .map(|each| session.execute(each.clone()))
         .collect();
-    row(
+    print_row(
         title,
         &side_by_side(prepared.len(), 15, 5, |at| session.time(&prepared[at])),
     );
@@ -150,7 +140,7 @@ fn rules() {
             ))
         })
     };
-    row(
+    print_row(
         "verdict among 100; 1,000; 10,000 rules, µs",
         &side_by_side(3, 20, 200, verdict),
     );
@@ -173,7 +163,7 @@ fn rules() {
         );
         milliseconds(|| session.receive())
     };
-    row(
+    print_row(
         "save to list change, 100; 1,000; 10,000 rules, ms",
         &side_by_side(3, 7, 1, reload),
     );
@@ -181,8 +171,9 @@ fn rules() {
 
 fn presets() {
     let place = Place::new();
-    let all = "presets=['explore','edit','git','rust','node','python','go','make']";
-    row(
+    let all =
+        "presets=['explore','edit','git','rust','node','python','go','make','java','pre-commit']";
+    print_row(
         "launch without presets; with all, ms",
         &side_by_side(2, 40, 1, |at| {
             first_result(&place, &["--set", ["presets=[]", all][at]], run_true)
@@ -198,13 +189,13 @@ fn workspace() {
         place.write("d0/.env", "");
         place
     });
-    row(
+    print_row(
         "launch among 100; 10,000; 100,000 files, ms",
         &side_by_side(3, 7, 1, |at| first_result(&places[at], &[], run_true)),
     );
     let mut sessions = places.each_ref().map(|place| serve(place, &[]));
     let call = run_true(&sessions[0]);
-    row(
+    print_row(
         "`true` among those, ms",
         &side_by_side(3, 20, 25, |at| sessions[at].time(&call)),
     );
@@ -215,7 +206,7 @@ fn workspace() {
             places[at].write(&format!("{name}{saves}"), "");
             sessions[at].time(&call)
         };
-        row(
+        print_row(
             &format!("`true` after {title} among those, ms"),
             &side_by_side(3, 10, 1, after_change),
         );
@@ -240,7 +231,7 @@ fn jobs() {
         (place, json!({ "taskId": id }))
     });
     let get = |at: usize, session: &Session| session.prepare("tasks/get", stores[at].1.clone());
-    row(
+    print_row(
         "launch to `tasks/get`, 10; 100,000 jobs stored, ms",
         &side_by_side(2, 15, 1, |at| {
             first_result(&stores[at].0, &[], |session| get(at, session))
@@ -258,7 +249,7 @@ fn jobs() {
         ("`list`", [list.clone(), list]),
         ("starting a job", [start.clone(), start]),
     ] {
-        row(
+        print_row(
             &format!("{title} among those, ms"),
             &side_by_side(2, 15, 5, |at| sessions[at].time(&requests[at])),
         );
@@ -282,10 +273,10 @@ fn http() {
             if at == 0 {
                 stdio.time(&call)
             } else {
-                over_http[at - 1].time(&arguments)
+                over_http[at - 1].call("shell_execute", &arguments).0
             }
         };
-        row(
+        print_row(
             &format!("`{line}` over stdio; HTTP; HTTP with a session, ms"),
             &side_by_side(3, 20, 15, sample),
         );
@@ -330,7 +321,7 @@ fn proxy() {
             );
             sessions[at.min(1)].time(&call)
         };
-        row(
+        print_row(
             &format!("{megabytes} MB direct; by a forwarded port; by the proxy; by CONNECT, ms"),
             &side_by_side(4, 7, 1, fetch),
         );
@@ -369,7 +360,7 @@ fn credentials() {
         let line =
             format!("curl -sf -o /dev/null -H 'Authorization: shellfence-api-placeholder' {url}");
         let call = sessions[0].execute(json!({ "line": line }));
-        row(
+        print_row(
             &format!("{megabytes} MB over HTTPS direct; by the proxy; with a credential, ms"),
             &side_by_side(3, 7, 1, |at| sessions[at].time(&call)),
         );
@@ -377,7 +368,7 @@ fn credentials() {
     assert!(server.take_requests().contains("a-token-of-24-characters"));
 }
 
-fn terminal() {
+fn subcommands() {
     let place = Place::new();
     let record = include_str!("../tests/formats/v1/audit.jsonl")
         .split_inclusive('\n')
@@ -386,27 +377,14 @@ fn terminal() {
     [100_000, 1_000_000]
         .iter()
         .for_each(|count| place.write(&format!("../{count}"), record.repeat(*count)));
-    let run = |line: &str| {
-        let mut command = place.command(our_binary());
-        milliseconds(|| {
-            assert!(
-                command
-                    .args(line.split(' '))
-                    .stdin(Stdio::null())
-                    .stdout(Stdio::null())
-                    .status()
-                    .unwrap()
-                    .success()
-            )
-        })
-    };
-    row(
+    let run = |line: &str| place.run(our_binary(), &line.split(' ').collect::<Vec<_>>());
+    print_row(
         "`audit` over 100,000; 1,000,000 records, ms",
         &side_by_side(2, 3, 1, |at| {
             run(["audit ../100000", "audit ../1000000"][at])
         }),
     );
-    row(
+    print_row(
         "`check`; `explain`; `run`, ms",
         &side_by_side(3, 15, 1, |at| {
             run([
@@ -428,7 +406,7 @@ fn main() {
         ("http", http),
         ("proxy", proxy),
         ("credentials", credentials),
-        ("terminal", terminal),
+        ("subcommands", subcommands),
     ];
     sections
         .iter()

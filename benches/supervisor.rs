@@ -2,18 +2,27 @@
 
 mod driver;
 
-use driver::{
-    Place, Session, Wire, is_wanted, milliseconds, our_binary, sample_text, side_by_side,
-};
+use driver::{Place, Session, Wire, is_wanted, on_path, our_binary, sample_text, side_by_side};
 use serde_json::json;
 
 const FILES: usize = 10_000;
-/// The first is the one that the others are compared with.
-const FENCES: [&str; 2] = ["off", "enforce"];
+const FORBID_NAMESPACES: &str = r#"echo 0 > /proc/sys/user/max_user_namespaces; exec "$@""#;
+/// Other sandboxes, which the server starts without a fence of its own.
+const PEERS: [(&str, &str); 2] = [
+    (
+        "bwrap",
+        "--unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind $PWD $PWD",
+    ),
+    ("nono", "run --silent --block-net --allow $PWD --"),
+];
 
 fn serve(place: &Place, mode: &str) -> Session {
-    let mut command = place.command(our_binary());
+    serve_by(place.command(our_binary()), mode)
+}
+
+fn serve_by(mut command: std::process::Command, mode: &str) -> Session {
     command.args(["--set", "limits.timeout='5m'"]);
+    command.args(["--set", "env.set={NONO_NO_UPDATE_CHECK='1'}"]);
     command
         .env("MCP_SHELL_ALLOW_CODE", "sh")
         .env("MCP_SHELL_SANDBOX", mode);
@@ -26,19 +35,38 @@ fn time(session: &mut Session, script: &str) -> f64 {
 
 /// `prepare` runs before each sample, untimed and without a fence.
 fn compare(title: &str, place: &Place, prepare: &str, script: &str) {
-    let mut sessions = FENCES.map(|mode| serve(place, mode));
-    let times = side_by_side(FENCES.len(), 5, 1, |at| {
+    let mut bare_host = place.command("unshare");
+    bare_host
+        .args(["-Ur", "sh", "-c", FORBID_NAMESPACES, "sh"])
+        .arg(our_binary());
+    let mut sessions = [
+        serve(place, "off"),
+        serve(place, "enforce"),
+        serve_by(bare_host, "enforce"),
+    ];
+    let mut contenders: Vec<_> = (0..sessions.len())
+        .map(|at| (at, script.to_owned()))
+        .collect();
+    contenders.extend(PEERS.iter().map_while(|(program, flags)| {
+        Some((
+            0,
+            format!("{} {flags} sh -c '{script}'", on_path(program)?.display()),
+        ))
+    }));
+    let times = side_by_side(contenders.len(), 7, 1, |at| {
+        let (session, script) = &contenders[at];
         time(&mut sessions[0], prepare);
-        // The first call after the set-up would pay for following its changes.
-        time(&mut sessions[at], "true");
-        time(&mut sessions[at], script)
+        // All would otherwise be following the set-up's changes meanwhile.
+        sessions
+            .iter_mut()
+            .for_each(|session| _ = time(session, "true"));
+        time(&mut sessions[*session], script)
     });
-    println!(
-        "| {title} | {:.0} | {:.0} | {:.2} |",
-        times[0],
-        times[1],
-        times[1] / times[0]
-    );
+    let ratios: Vec<_> = times[1..]
+        .iter()
+        .map(|each| format!("{:.2}", each / times[0]))
+        .collect();
+    println!("| {title} | {:.0} | {} |", times[0], ratios.join(" | "));
 }
 
 fn many_files() {
@@ -70,6 +98,12 @@ fn build() {
         place.write(&format!("{unit}.c"), source);
     }
     compare("`cc`, 20 small files", &place, "rm -f *.o", "cc -O2 -c *.c");
+    compare(
+        "the same, 8 at a time",
+        &place,
+        "rm -f *.o",
+        "ls *.c | xargs -P8 -n1 cc -O2 -c",
+    );
 }
 
 fn one_change() {
@@ -100,16 +134,7 @@ fn scripts() {
     ];
     let [empty, many] = lines.map(|line| {
         side_by_side(2, 15, 5, |at| match at {
-            0 => milliseconds(|| {
-                assert!(
-                    place
-                        .command("/bin/bash")
-                        .args(["--norc", "-c", &line])
-                        .status()
-                        .unwrap()
-                        .success()
-                )
-            }),
+            0 => place.run("/bin/bash", &["--norc", "-c", &line]),
             _ => session.time(&session.execute(json!({ "line": line }))),
         })
     });
@@ -121,7 +146,9 @@ fn scripts() {
 }
 
 fn main() {
-    println!("| | no fence, ms | sandbox and undo, ms | times |\n|---|---|---|---|");
+    println!(
+        "| | no fence, ms | shellfence | the same, without namespaces | bubblewrap | nono |\n|---|---|---|---|---|---|"
+    );
     let sections: [(&str, fn()); 4] = [
         ("build", build),
         ("files", many_files),

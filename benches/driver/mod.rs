@@ -3,9 +3,11 @@
 #![allow(dead_code, reason = "each benchmark uses a part of this")]
 #![expect(clippy::disallowed_methods, reason = "benchmarks start servers")]
 
+pub mod http;
+pub mod scripted;
+
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -27,6 +29,12 @@ pub fn our_binary() -> PathBuf {
     std::env::var_os("SHELLFENCE").map_or(env!("CARGO_BIN_EXE_shellfence").into(), PathBuf::from)
 }
 
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
 /// A workspace, with a home folder beside it.
 pub struct Place(tempfile::TempDir);
 
@@ -35,6 +43,25 @@ impl Place {
         let place = Self(tempfile::tempdir_in("/var/tmp").unwrap());
         std::fs::create_dir(place.path("")).unwrap();
         place
+    }
+
+    /// A clone of this repository, with a `.env` and the policy that `init` writes.
+    pub fn repository() -> Self {
+        let place = Self::new();
+        place.run("git", &["clone", "-q", env!("CARGO_MANIFEST_DIR"), "."]);
+        place.write(".env", "API_KEY=made-up-for-the-benchmark\n");
+        place.run(our_binary(), &["init", "--policy", "init.toml"]);
+        place
+    }
+
+    /// Returns the milliseconds that it took.
+    pub fn run(&self, program: impl AsRef<Path>, arguments: &[&str]) -> f64 {
+        let mut command = self.command(program);
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        milliseconds(|| assert!(command.status().unwrap().success(), "{command:?}"))
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -83,13 +110,27 @@ pub struct Session {
     next_id: u64,
 }
 
-fn with_meta(mut params: Value) -> Value {
+pub fn handshake() -> [Value; 2] {
+    let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
+    [
+        json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello }),
+        json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }),
+    ]
+}
+
+pub fn with_meta(mut params: Value) -> Value {
     params["_meta"] = json!({
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": { "extensions": { "io.modelcontextprotocol/tasks": {} } },
         "io.modelcontextprotocol/clientInfo": { "name": "bench", "version": "1" },
     });
     params
+}
+
+/// A request without its id, so that building it is not timed.
+pub fn prepare(method: &str, params: Value, stateless: bool) -> String {
+    let params = if stateless { with_meta(params) } else { params };
+    format!(r#""method":"{method}","params":{params}}}"#)
 }
 
 impl Session {
@@ -121,9 +162,10 @@ impl Session {
             next_id: 0,
         };
         if !stateless {
-            let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
-            session.request("initialize", hello);
-            session.write("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n");
+            let [hello, initialized] = handshake();
+            session.write(&format!("{hello}\n"));
+            session.receive();
+            session.write(&format!("{initialized}\n"));
         }
         session
     }
@@ -136,16 +178,8 @@ impl Session {
             .unwrap();
     }
 
-    /// A request without its id, so that building it is not timed.
     pub fn prepare(&self, method: &str, params: Value) -> String {
-        format!(
-            r#""method":"{method}","params":{}}}"#,
-            if self.stateless {
-                with_meta(params)
-            } else {
-                params
-            }
-        )
+        prepare(method, params, self.stateless)
     }
 
     pub fn send(&mut self, prepared: &str) {
@@ -192,14 +226,18 @@ impl Session {
             self.send(prepared);
             self.receive();
         });
-        let has = |text: &str| memchr::memmem::find(&self.line, text.as_bytes()).is_some();
-        assert!(
-            has(r#""result":"#) && !has(r#""isError":true"#),
-            "{:.500}",
-            String::from_utf8_lossy(&self.line)
-        );
+        assert_success(&self.line);
         taken
     }
+}
+
+fn assert_success(message: &[u8]) {
+    let has = |text: &str| memchr::memmem::find(message, text.as_bytes()).is_some();
+    assert!(
+        has(r#""result":"#) && !has(r#""isError":true"#),
+        "{:.500}",
+        String::from_utf8_lossy(message)
+    );
 }
 
 impl Drop for Session {
@@ -209,125 +247,6 @@ impl Drop for Session {
         while self.process.try_wait().unwrap().is_none() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-/// Our server over HTTP, on one connection that is kept alive.
-pub struct HttpSession {
-    process: Child,
-    stream: BufReader<TcpStream>,
-    headers: String,
-    stateless: bool,
-}
-
-impl HttpSession {
-    pub fn start(mut command: Command, stateless: bool) -> Self {
-        let address = std::net::TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap();
-        let process = command
-            .args(["--http", &address.to_string()])
-            .env("MCP_SHELL_HTTP_TOKEN", "a-token-for-the-benchmark")
-            .stdin(Stdio::null())
-            .spawn()
-            .unwrap();
-        let connect = || {
-            TcpStream::connect(address)
-                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
-                .ok()
-        };
-        let stream = std::iter::repeat_with(connect)
-            .take(500)
-            .flatten()
-            .next()
-            .unwrap();
-        stream.set_nodelay(true).unwrap();
-        let headers = format!(
-            "Host: {address}\r\nAuthorization: Bearer a-token-for-the-benchmark\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
-        );
-        let mut session = Self {
-            process,
-            stream: BufReader::with_capacity(256 << 10, stream),
-            headers,
-            stateless,
-        };
-        if stateless {
-            session.headers += "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: shell_execute\r\n";
-        } else {
-            let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
-            let (head, _) = session.post(
-                &json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello })
-                    .to_string(),
-            );
-            session.headers += head
-                .iter()
-                .find(|line| line.starts_with("mcp-session-id"))
-                .unwrap();
-            session.post(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
-        }
-        session
-    }
-
-    fn read_line(&mut self) -> String {
-        let mut line = String::new();
-        assert!(self.stream.read_line(&mut line).unwrap() > 0);
-        line
-    }
-
-    fn post(&mut self, body: &str) -> (Vec<String>, Vec<u8>) {
-        let request = format!(
-            "POST /mcp HTTP/1.1\r\n{}Content-Length: {}\r\n\r\n{body}",
-            self.headers,
-            body.len()
-        );
-        self.stream.get_mut().write_all(request.as_bytes()).unwrap();
-        let head: Vec<_> = std::iter::repeat_with(|| self.read_line())
-            .take_while(|line| line != "\r\n")
-            .collect();
-        let declared = head
-            .iter()
-            .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
-        let mut answer = Vec::new();
-        loop {
-            let length = declared
-                .unwrap_or_else(|| u64::from_str_radix(self.read_line().trim(), 16).unwrap());
-            (&mut self.stream)
-                .take(length)
-                .read_to_end(&mut answer)
-                .unwrap();
-            if declared.is_some() || (self.read_line(), length).1 == 0 {
-                return (head, answer);
-            }
-        }
-    }
-
-    pub fn time(&mut self, arguments: &Value) -> f64 {
-        let params = json!({ "name": "shell_execute", "arguments": arguments });
-        let params = if self.stateless {
-            with_meta(params)
-        } else {
-            params
-        };
-        let (body, mut answer) = (
-            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
-                .to_string(),
-            Vec::new(),
-        );
-        let taken = milliseconds(|| answer = self.post(&body).1);
-        assert!(
-            memchr::memmem::find(&answer, br#""isError":false"#).is_some(),
-            "{:.500}",
-            String::from_utf8_lossy(&answer)
-        );
-        taken
-    }
-}
-
-impl Drop for HttpSession {
-    fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -355,11 +274,21 @@ pub fn side_by_side(
             samples[contender].extend(taken.into_iter().filter(|_| round > 0));
         }
     }
-    let median = |mut taken: Vec<f64>| {
-        taken.sort_by(f64::total_cmp);
-        taken[taken.len() / 2]
-    };
     samples.into_iter().map(median).collect()
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn figure(value: &f64) -> String {
+    format!("{value:.*}", if *value < 100.0 { 2 } else { 0 })
+}
+
+pub fn print_row(title: &str, values: &[f64]) {
+    let cells: Vec<_> = values.iter().map(figure).collect();
+    println!("| {title} | {} |", cells.join(" | "));
 }
 
 /// Whether the command line asks for this section. Without a word, all run.
