@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use super::{CliError, Result, print_difference};
 use crate::config::{PolicyFile, Sources};
 
-use crate::trust::{self, Reach, TrustRecord};
+use crate::trust::{self, FoundBy, TrustRecord};
 
 pub fn trust(sources: &Sources, pin: bool, out: &mut impl Write) -> Result<()> {
     let file = trust::find_file(sources)?.ok_or(CliError::NothingToTrust)?;
@@ -47,7 +47,7 @@ pub fn accept(sources: &Sources, path: &Path, pin: bool, out: &mut impl Write) -
         false => "Edits reload when saved.",
     };
     writeln!(out, "Trusted {}. {edits}", path.display())?;
-    if reach == Reach::OnlyWithVariable {
+    if reach == FoundBy::OnlyWithVariable {
         writeln!(
             out,
             "~/.local/state cannot be written, so this holds only for a server that is given \

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use super::command::RuleIds;
 use super::rules::RuleId;
 use super::settings::{Extras, Settings, is_git};
-use super::snapshot::{Tools, Version, is_plain_preset};
+use super::version::{Tools, Version, is_plain_preset};
 use super::{Installation, Refusal, Snapshot};
 use crate::config::{DEFAULT_PATH, Decision, Rule, SandboxTable};
 use crate::model::paths::is_under_any;

@@ -28,6 +28,7 @@ pub mod template;
 #[cfg(test)]
 mod tests;
 mod trie;
+mod version;
 
 pub use command::CommandVerdict;
 pub use context::Context;

@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use indexmap::{IndexMap, IndexSet};
 
 use super::command::RuleIds;
-use super::rules::{RuleId, Rules};
 use super::settings::{Extras, Settings};
 use super::template::Template;
+use super::version::{Tools, Version, task_store};
 use super::{Context, Facts, Offer, Timeouts};
 use crate::config::{
-    Audit, Config, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule,
-    SandboxTable, Source, Sources, Tool, shared,
+    Audit, ConfigError, Decision, Examples, Loaded, POLICY_NAMES, PolicyFile, Rule, Source,
+    Sources, shared,
 };
 use crate::model::paths::{is_under_any, with_ending};
 use crate::model::{CredentialSource, Mode, NamesToJudge, Retention, text};
@@ -27,27 +27,6 @@ pub struct Inputs<'a> {
     pub unaccepted: Option<Loaded>,
     /// Other projects' policy files, which commands may not change either.
     pub other_policies: Vec<PathBuf>,
-}
-
-/// Whose toolchains and variables a command gets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Tools {
-    OfItsRules,
-    /// Those of every allow rule, as a script needs them.
-    OfAllRules,
-}
-
-/// A preset's rule that restricts only to steer, which a script could go around.
-pub(super) fn is_plain_preset(rule: &Rule) -> bool {
-    rule.origin.is_preset() && rule.decision == Decision::Allow
-}
-
-/// One version of the policy.
-#[derive(Debug)]
-pub(super) struct Version {
-    /// Without its rules.
-    pub config: Config,
-    pub rules: Rules,
 }
 
 #[derive(Debug)]
@@ -80,74 +59,6 @@ pub struct Snapshot {
     pub hash: String,
 }
 
-impl Version {
-    fn new(mut config: Config) -> Self {
-        Self {
-            rules: Rules::take_from(&mut config),
-            config,
-        }
-    }
-
-    pub fn extras<'a>(&self, ids: impl Iterator<Item = &'a RuleId>) -> Vec<Extras<'_>> {
-        ids.map(|id| Extras::from(&self.rules.all()[*id])).collect()
-    }
-
-    pub fn settings(&self, ids: &[RuleId], tools: Tools) -> Settings {
-        let mut rules: Vec<_> = ids.iter().map(|id| &self.rules.all()[*id]).collect();
-        // Where two rules set one variable, the narrower rule wins, whichever was written first.
-        rules.sort_by_cached_key(|rule| {
-            (
-                rule.command.len(),
-                rule.flags.len(),
-                format!("{:?}", rule.env),
-            )
-        });
-        let allowing = || {
-            self.rules
-                .all()
-                .iter()
-                .filter(|rule| tools == Tools::OfAllRules && rule.decision == Decision::Allow)
-        };
-        let of_presets = allowing().filter(|rule| is_plain_preset(rule));
-        let of_presets = of_presets.map(|rule| Extras::from(rule).without_sandbox());
-        let extras: Vec<_> = of_presets
-            .chain(rules.into_iter().map(Extras::from))
-            .collect();
-        let mut settings = Settings::new(&self.config, &extras);
-        for rule in allowing().filter(|rule| !is_plain_preset(rule)) {
-            settings.extra_path.extend_from_slice(&rule.env.extra_path);
-            settings.toolchains.extend_from_slice(&rule.env.toolchains);
-        }
-        settings.may_run_git |= self.rules.has_shell
-            || self.rules.unlisted != Decision::Deny
-            || self.rules.matching_pattern("git").is_some();
-        settings
-    }
-
-    fn tools(&self) -> impl Iterator<Item = &Tool> {
-        self.config.tools.0.values()
-    }
-
-    /// The top-level table, and those of every rule and tool.
-    fn sandboxes(&self) -> impl Iterator<Item = &SandboxTable> {
-        let of_rules = self.rules.all().iter().map(|rule| &rule.sandbox);
-        let of_tools = self.tools().map(|tool| &tool.sandbox);
-        of_rules.chain(of_tools).chain([&self.config.sandbox])
-    }
-
-    fn task_stores(&self) -> impl Iterator<Item = &PathBuf> {
-        self.tools().filter_map(task_store)
-    }
-
-    fn credential_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let tables = self.config.credentials.0.values();
-        tables.filter_map(|table| match &table.from {
-            CredentialSource::File(file) => Some(file),
-            CredentialSource::Env(_) | CredentialSource::Command(_) => None,
-        })
-    }
-}
-
 /// The file that the policy names or, with only a size, one for this workspace in the state folder.
 fn audit_file(audit: &Audit, workspace: &Path, facts: &dyn Facts) -> Option<PathBuf> {
     if audit.file.is_some() || audit.size.is_none() {
@@ -168,10 +79,6 @@ fn audit_file(audit: &Audit, workspace: &Path, facts: &dyn Facts) -> Option<Path
         .find(|file| facts.trace(file).exists)
         .cloned()
         .or_else(|| places.pop())
-}
-
-fn task_store(tool: &Tool) -> Option<&PathBuf> {
-    tool.tasks.as_ref()?.store.as_ref()
 }
 
 impl Snapshot {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::command::{Reason, RuleIds, file_name};
-use super::snapshot::Tools;
+use super::version::Tools;
 use super::{CommandVerdict, Executable, Refusal, Settled, Snapshot};
 use crate::config::{DEFAULT_PATH, Decision, SandboxTable};
 use crate::model::Starts;

@@ -9,5 +9,5 @@ mod watcher;
 pub use holds::Exposure;
 pub use holds::Guarded;
 pub use live::LivePolicy;
-pub use record::{Reach, TrustRecord};
+pub use record::{FoundBy, TrustRecord};
 pub use select::{Selected, Withheld, compile, find_file, find_project, inspect};

@@ -76,7 +76,7 @@ pub(super) enum Distrust {
 
 /// Which servers will find a record that has been written.
 #[derive(Debug, PartialEq)]
-pub enum Reach {
+pub enum FoundBy {
     EveryServer,
     /// The default state folder cannot be written.
     OnlyWithVariable,
@@ -220,7 +220,7 @@ impl TrustRecord {
         }
     }
 
-    pub fn write(&self) -> io::Result<Reach> {
+    pub fn write(&self) -> io::Result<FoundBy> {
         let mut locations = Self::locations(&self.path).into_iter();
         let default = locations
             .next()
@@ -236,10 +236,10 @@ impl TrustRecord {
             fs::replace(copy, &content)?;
         }
         match fs::replace(&default, &content) {
-            Ok(()) => Ok(Reach::EveryServer),
+            Ok(()) => Ok(FoundBy::EveryServer),
             // An older copy that stayed there would overrule this one.
             Err(error) if named.is_empty() || default.exists() => Err(error),
-            Err(_) => Ok(Reach::OnlyWithVariable),
+            Err(_) => Ok(FoundBy::OnlyWithVariable),
         }
     }
 

@@ -15,7 +15,7 @@ use self::error::DefinitionError;
 pub use self::error::ValueError;
 use self::schema::Schema;
 use super::settings::Settings;
-use super::snapshot::Version;
+use super::version::Version;
 use super::{CallLimits, Executable, Facts, Refusal, Snapshot};
 use crate::config::{ConfigError, Decision, Tool};
 use crate::model::plan::Plan;
