@@ -109,3 +109,52 @@ fn a_version_1_undo_store_is_listed_and_undone() {
     let expected = "'edited' 644\n'folder' 755\n'gone' 755\n'script' 644\n'gone/file' 644\n'gone/link' -> 'file' 777\nold\nkept\n";
     assert_eq!(listing, expected);
 }
+
+#[test]
+fn a_version_1_trust_record_keeps_the_shared_files_of_its_pin() {
+    let project = Project::new();
+    let name = hex::encode(sha2::Sha256::digest(
+        project.path("policy.toml").to_str().unwrap(),
+    ));
+    let record =
+        stored("v1/trust-shared.json").replace("/srv/app", project.workspace.to_str().unwrap());
+    let record = record.replace("/srv", project.root.to_str().unwrap());
+    project.write(project.state().join(format!("trust/{name}.json")), record);
+    project.write("policy.toml", "extends = ['../team.toml']");
+    project.write("../team.toml", "commands.allow = ['true', 'id']");
+    let mut client = project.start();
+    client.run("true").ok();
+    client.run("id").rejected(&["shellfence trust"]);
+}
+
+#[test]
+fn a_version_1_audit_chain_verifies_and_goes_on() {
+    let project = Project::allowing("true").policy("audit.file = '../audit.jsonl'");
+    for name in ["audit.jsonl", "audit.jsonl.1", "audit.jsonl.chain"] {
+        project.write(format!("../{name}"), stored(&format!("v1/chain/{name}")));
+    }
+    project.start().run("true").ok();
+    assert_has(
+        project.cli("audit --verify").stdout,
+        &["The chain is whole. Records: 32."],
+    );
+}
+
+#[test]
+fn a_version_1_record_of_a_setup_takes_it_back() {
+    let project = Project::new();
+    let name = hex::encode(sha2::Sha256::digest(
+        project.path(".vscode/mcp.json").to_str().unwrap(),
+    ));
+    project.cli("setup vscode");
+    project.write(
+        project.state().join(format!("setup/{name}.json")),
+        stored("v1/setup.json"),
+    );
+    project.cli("setup vscode --remove");
+    let left: Value = serde_json::from_str(&project.read(".vscode/mcp.json")).unwrap();
+    assert_eq!(
+        left,
+        json!({ "servers": { "shellfence": { "command": "old" } } })
+    );
+}
