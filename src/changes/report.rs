@@ -6,8 +6,9 @@ use std::path::Path;
 use similar::TextDiff;
 
 use super::diff::FileDiff;
+use super::undo::Undone;
 use super::{ChangeSet, End, Store, Subject, UndoError};
-use crate::model::text::{clip, visible};
+use crate::model::text::{self, clip, visible};
 
 pub fn list<'a>(
     sets: impl Iterator<Item = &'a ChangeSet>,
@@ -49,8 +50,12 @@ pub fn undo(
     out: &mut impl Write,
 ) -> Result<(), UndoError> {
     let command = subject.command.clone();
-    let (undone, end) = super::undo::undo(store, id, subject)?;
-    writeln!(out, "Change {undone} is undone.")?;
+    let Undone { id, end, not_restored } = super::undo::undo(store, id, subject)?;
+    writeln!(out, "Change {id} is undone.")?;
+    if !not_restored.is_empty() {
+        let names = text::list(not_restored.iter().map(|folder| format!("{}/", folder.display())));
+        writeln!(out, "Not restored, since tools fill them: {}. Install or build again.", visible(&clip(&names, 300)))?;
+    }
     if let Some(End {
         changes,
         can_be_undone,

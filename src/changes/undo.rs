@@ -1,5 +1,6 @@
 //! Takes a change set's steps back, as a change set of its own.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,6 +10,7 @@ use rustix::fs::{AtFlags, CWD, RenameFlags};
 
 use super::files::{self, Handle};
 use super::journal::{ChangeError, Journal, mode_of};
+use super::net::Net;
 use super::recording::{Subject, VersionKeeper};
 use super::signature::goes_by_time;
 use super::step::{Node, Pair, Step, Version};
@@ -17,12 +19,20 @@ use super::{UndoError, conflicts};
 
 use crate::sys::fs;
 
-/// Undoes the set with this id, or else the latest. Returns its number, and what the undo changed.
+pub struct Undone {
+    pub id: u64,
+    /// What the undo changed.
+    pub end: Option<End>,
+    /// The bulk folders that the set changed, and that stay as they are.
+    pub not_restored: BTreeSet<PathBuf>,
+}
+
+/// Undoes the set with this id, or else the latest.
 pub fn undo(
     store: &Store,
     id: Option<&str>,
     mut subject: Subject,
-) -> Result<(u64, Option<End>), UndoError> {
+) -> Result<Undone, UndoError> {
     let _only_undo = store.lock()?;
     let sets = store.sets()?;
     let set = ChangeSet::pick(sets.iter(), id)?;
@@ -61,7 +71,12 @@ pub fn undo(
     });
     let end = keeper.conclude();
     result?;
-    Ok((set.id, end?))
+    let made = Net::of(&check.steps).made;
+    let not_restored = check.steps.iter().filter_map(|step| match step {
+        Step::Fill(folder) if !made.contains(folder) => Some(set.scope.shorten(folder).into()),
+        _ => None,
+    });
+    Ok(Undone { id: set.id, end: end?, not_restored: not_restored.collect() })
 }
 
 impl From<ChangeError> for io::Error {

@@ -211,12 +211,10 @@ impl Run<'_> {
             |stream: Stream| self.state.output.locked()[stream as usize].latest(SEARCHED_BYTES);
         if let Some(Place { fence, directory }) = &self.last_failed {
             let output = format!("{}\n{}", latest(Stream::Stdout), latest(Stream::Stderr));
-            self.status.notes.extend(notes::on_failure(
-                fence,
-                &output,
-                directory,
-                self.permit.plan(),
-            ));
+            let mut guesses = notes::on_failure(fence, &output, directory, self.permit.plan());
+            // What the supervisor saw of a path is surer than what the output suggests.
+            guesses.retain(|guess| !self.status.incidents.iter().any(|seen| notes::have_same_path(seen, guess)));
+            self.status.notes.extend(guesses);
         } else if let Some(Place { fence, directory }) = &self.last_succeeded {
             self.status.notes.extend(notes::on_success(
                 fence,

@@ -7,7 +7,7 @@ use crate::git::Repository;
 
 /// A command can edit `.gitignore`, so names that people also choose, such as `build` and `vendor`,
 /// are not listed.
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 12] = [
     "node_modules",
     "target",
     ".venv",
@@ -18,6 +18,8 @@ const NAMES: [&str; 10] = [
     ".next",
     ".cache",
     ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
 ];
 
 pub fn has_bulk_name(name: &OsStr) -> bool {

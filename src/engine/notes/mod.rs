@@ -50,6 +50,12 @@ pub fn on_failure(fence: &FenceInfo, output: &str, directory: &Path, plan: &Plan
     notes.into_iter().take(MAX_NOTES).collect()
 }
 
+/// A note on a path opens with it.
+pub fn have_same_path(one: &str, other: &str) -> bool {
+    let path = |note| str::strip_prefix(note, '`')?.split('`').next();
+    path(one).is_some() && path(one) == path(other)
+}
+
 /// The end of a note, where the person can be asked for what is missing.
 fn or_request(fence: &FenceInfo, entries: impl IntoIterator<Item = String>) -> String {
     match fence.profile.takes_requests {
