@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::net::Net;
 use super::signature::{self, Signature};
-use super::step::{Node, Scope, Step};
+use super::step::{JournalStep, Node, Scope};
 use super::store::ChangeSet;
 use crate::model::text::quote;
 use crate::sys::fs;
@@ -29,7 +29,7 @@ pub enum Conflict {
 /// What an undo has to do, if nothing is in its way.
 pub struct Check {
     pub conflicts: Vec<Conflict>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<JournalStep>,
     /// Sockets and bulk files in folders that will be removed. No step made them.
     pub leftovers: Vec<PathBuf>,
 }
@@ -69,7 +69,7 @@ pub fn check(set: &ChangeSet, later: &[ChangeSet]) -> io::Result<Check> {
     steps.retain(|step| {
         !stays(step.path())
             || step.kept().is_some()
-            || matches!(step, Step::Remove(_, Node::Folder { .. }))
+            || matches!(step, JournalStep::Remove(_, Node::Folder { .. }))
     });
 
     let is_bulk = |path: &Path| {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::net::Net;
-use super::step::{self, Node, Pair, Scope, Step, Version};
+use super::step::{self, JournalStep, Node, Pair, Scope, Version};
 use crate::sys::fs::{self, Stamp};
 use crate::workspace::bulk;
 
@@ -128,7 +128,7 @@ impl<K: Keeper> Journal<K> {
         }
         let step = self.unless_bulk(path, false, |journal| {
             let kept = journal.keeper.keep(path, old.ino(), KeepBy::Copy)?;
-            Ok(Step::Rewrite(
+            Ok(JournalStep::Rewrite(
                 path.into(),
                 Version {
                     mode: mode_of(old),
@@ -136,7 +136,7 @@ impl<K: Keeper> Journal<K> {
                 },
             ))
         });
-        let is_kept = matches!(step.as_deref(), Ok([Step::Rewrite(..)]));
+        let is_kept = matches!(step.as_deref(), Ok([JournalStep::Rewrite(..)]));
         let result = self.take(step, act)?;
         if is_kept {
             self.known.insert(identity, Known::Kept);
@@ -151,7 +151,7 @@ impl<K: Keeper> Journal<K> {
         act: impl FnOnce() -> io::Result<T>,
     ) -> Result<T, ChangeError> {
         let step = self.unless_bulk(path, old.is_dir(), |_| {
-            Ok(Step::SetMode(path.into(), mode_of(old)))
+            Ok(JournalStep::SetMode(path.into(), mode_of(old)))
         });
         self.take(step, act)
     }
@@ -188,7 +188,7 @@ impl<K: Keeper> Journal<K> {
                 [None, Some(_)] => false,
             };
             if is_whole {
-                steps.push(Step::Move(Pair {
+                steps.push(JournalStep::Move(Pair {
                     from: from.into(),
                     to: to.into(),
                     inode: moving.ino(),
@@ -210,12 +210,12 @@ impl<K: Keeper> Journal<K> {
     ) -> Result<(), ChangeError> {
         let is_folder = one.is_dir() || other.is_dir();
         let steps = match [from, to].map(|path| self.bulk_folder_of(path, is_folder)) {
-            [None, None] => vec![Step::Swap(Pair {
+            [None, None] => vec![JournalStep::Swap(Pair {
                 from: from.into(),
                 to: to.into(),
                 inode: one.ino(),
             })],
-            [Some(a), Some(b)] => vec![Step::Fill(a), Step::Fill(b)],
+            [Some(a), Some(b)] => vec![JournalStep::Fill(a), JournalStep::Fill(b)],
             _ => {
                 return Err(across_file_systems());
             }
@@ -229,7 +229,7 @@ impl<K: Keeper> Journal<K> {
         from: &Path,
         to: &Path,
         moving: &Metadata,
-        steps: &mut Vec<Step>,
+        steps: &mut Vec<JournalStep>,
     ) -> io::Result<()> {
         let is_folder = moving.is_dir();
         steps.extend(self.creation(to, is_folder)?);
@@ -241,7 +241,7 @@ impl<K: Keeper> Journal<K> {
         }
         // Undo fills or empties the folder entry by entry, which its own mode may forbid.
         let mode = mode_of(moving);
-        steps.extend(leaves.then(|| Step::SetMode(from.into(), mode)));
+        steps.extend(leaves.then(|| JournalStep::SetMode(from.into(), mode)));
         for entry in fs::list(from)? {
             self.add_crossing(
                 &entry.path(),
@@ -251,22 +251,22 @@ impl<K: Keeper> Journal<K> {
             )?;
         }
         steps.push(match leaves {
-            true => Step::Remove(from.into(), Node::Folder { mode: mode | 0o700 }),
-            false => Step::SetMode(to.into(), mode | 0o700),
+            true => JournalStep::Remove(from.into(), Node::Folder { mode: mode | 0o700 }),
+            false => JournalStep::SetMode(to.into(), mode | 0o700),
         });
         Ok(())
     }
 
     /// A new bulk folder is a step too, since it may take the name of something that was kept.
-    fn creation(&mut self, path: &Path, is_folder: bool) -> io::Result<Vec<Step>> {
-        let create = Step::Create(path.into());
+    fn creation(&mut self, path: &Path, is_folder: bool) -> io::Result<Vec<JournalStep>> {
+        let create = JournalStep::Create(path.into());
         if is_folder && self.bulk_folder_of(path, true).as_deref() == Some(path) {
             return Ok(vec![create]);
         }
         self.unless_bulk(path, is_folder, |_| Ok(create))
     }
 
-    fn removal(&mut self, path: &Path, old: &Metadata, by: KeepBy) -> io::Result<Vec<Step>> {
+    fn removal(&mut self, path: &Path, old: &Metadata, by: KeepBy) -> io::Result<Vec<JournalStep>> {
         self.unless_bulk(path, old.is_dir(), |journal| {
             let mode = mode_of(old);
             let node = match old.file_type() {
@@ -284,7 +284,7 @@ impl<K: Keeper> Journal<K> {
                 kind if kind.is_fifo() => Node::Pipe { mode },
                 _ => Node::Other,
             };
-            Ok(Step::Remove(path.into(), node))
+            Ok(JournalStep::Remove(path.into(), node))
         })
     }
 
@@ -293,14 +293,14 @@ impl<K: Keeper> Journal<K> {
         &mut self,
         path: &Path,
         is_folder: bool,
-        step: impl FnOnce(&mut Self) -> io::Result<Step>,
-    ) -> io::Result<Vec<Step>> {
+        step: impl FnOnce(&mut Self) -> io::Result<JournalStep>,
+    ) -> io::Result<Vec<JournalStep>> {
         if path.ends_with(".gitignore") {
             self.is_bulk.retain(|_, is_bulk| *is_bulk);
         }
         Ok(match self.bulk_folder_of(path, is_folder) {
             Some(folder) if self.filled.contains(&folder) => Vec::new(),
-            Some(folder) => vec![Step::Fill(folder)],
+            Some(folder) => vec![JournalStep::Fill(folder)],
             None => vec![step(self)?],
         })
     }
@@ -324,7 +324,7 @@ impl<K: Keeper> Journal<K> {
 
     fn take<T>(
         &mut self,
-        steps: io::Result<Vec<Step>>,
+        steps: io::Result<Vec<JournalStep>>,
         act: impl FnOnce() -> io::Result<T>,
     ) -> Result<T, ChangeError> {
         let steps = steps.map_err(ChangeError::NotRecorded)?;
@@ -336,12 +336,12 @@ impl<K: Keeper> Journal<K> {
             .and_then(|()| act().map_err(ChangeError::Failed));
         for step in steps {
             match step {
-                Step::Fill(folder) if result.is_ok() => drop(self.filled.insert(folder)),
+                JournalStep::Fill(folder) if result.is_ok() => drop(self.filled.insert(folder)),
                 _ if result.is_ok() => {}
                 // If even this cannot be written, undo finds that there is nothing to take back.
                 step => {
                     let kept = step.kept();
-                    if Step::Fail(step.into())
+                    if JournalStep::Fail(step.into())
                         .append(&self.scope, &self.file)
                         .is_ok()
                     {

@@ -1,6 +1,6 @@
 //! What a call changed, and undoing it.
 //!
-//! A supervisor writes each `Step` to the call's `Journal` before taking it, and has the old
+//! A supervisor writes each `JournalStep` to the call's `Journal` before taking it, and has the old
 //! version of a file kept first. When the call ends, its `Recording` notes how each path then
 //! stands. Undo checks that they still do, and takes the steps back in reverse.
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use super::step::{Node, Pair, Step, Version};
+use super::step::{JournalStep, Node, Pair, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Before {
@@ -34,41 +34,41 @@ fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
 }
 
 impl Net {
-    pub fn of(steps: &[Step]) -> Self {
+    pub fn of(steps: &[JournalStep]) -> Self {
         let mut net = Self::default();
         steps.iter().for_each(|step| net.add(step));
         net
     }
 
-    pub fn add(&mut self, step: &Step) {
+    pub fn add(&mut self, step: &JournalStep) {
         match step {
-            Step::Create(path) => {
+            JournalStep::Create(path) => {
                 self.before.entry(path.clone()).or_insert(Before::Nothing);
                 self.made.insert(path.clone());
             }
-            Step::Remove(path, node) => {
+            JournalStep::Remove(path, node) => {
                 self.note_old(path, node.clone());
                 self.made.remove(path);
                 self.origins.remove(path);
             }
-            Step::Rewrite(path, version) => self.note_old(path, Node::File(*version)),
-            Step::SetMode(path, mode) => drop(
+            JournalStep::Rewrite(path, version) => self.note_old(path, Node::File(*version)),
+            JournalStep::SetMode(path, mode) => drop(
                 self.before
                     .entry(path.clone())
                     .or_insert(Before::Mode(*mode)),
             ),
-            Step::Move(Pair { from, to, .. }) => {
+            JournalStep::Move(Pair { from, to, .. }) => {
                 let carried = self.lift(from);
                 self.before.entry(to.clone()).or_insert(Before::Nothing);
                 self.set_down(carried, from, to);
             }
-            Step::Swap(Pair { from, to, .. }) => {
+            JournalStep::Swap(Pair { from, to, .. }) => {
                 let [one, other] = [self.lift(from), self.lift(to)];
                 self.set_down(one, from, to);
                 self.set_down(other, to, from);
             }
-            Step::Fill(folder) => drop(self.filled.insert(folder.clone())),
-            Step::Fail(_) => {}
+            JournalStep::Fill(folder) => drop(self.filled.insert(folder.clone())),
+            JournalStep::Fail(_) => {}
         }
     }
 
@@ -142,8 +142,8 @@ impl Net {
 mod tests {
     use super::*;
 
-    fn moving(from: &str, to: &str) -> Step {
-        Step::Move(Pair {
+    fn moving(from: &str, to: &str) -> JournalStep {
+        JournalStep::Move(Pair {
             from: from.into(),
             to: to.into(),
             inode: 0,
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn what_was_made_in_a_folder_moves_with_it() {
-        let net = Net::of(&[Step::Create("/a/new".into()), moving("/a", "/b")]);
+        let net = Net::of(&[JournalStep::Create("/a/new".into()), moving("/a", "/b")]);
         assert_eq!(net.made, ["/b/new".into()].into());
         assert_eq!(net.before[Path::new("/a")], Before::Moved);
         assert_eq!(net.before[Path::new("/b/new")], Before::Nothing);
@@ -166,8 +166,8 @@ mod tests {
         });
         let net = Net::of(&[
             moving("/f", "/f~"),
-            Step::Create("/f".into()),
-            Step::Remove("/f~".into(), old.clone()),
+            JournalStep::Create("/f".into()),
+            JournalStep::Remove("/f~".into(), old.clone()),
         ]);
         assert_eq!(net.before[Path::new("/f")], Before::Node(old));
         assert_eq!(net.before[Path::new("/f~")], Before::Nothing);

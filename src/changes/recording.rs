@@ -16,7 +16,7 @@ use super::files::{self, Handle};
 use super::journal::{KeepBy, Keeper};
 use super::net::Net;
 use super::signature::{self, Signature};
-use super::step::{self, Node, Scope, Step};
+use super::step::{self, JournalStep, Node, Scope};
 use super::store::{self, After, ChangeSet, End, Info, Store};
 use super::summary::{Kind, summarize};
 use crate::model::{Changes, Retention};
@@ -302,7 +302,7 @@ fn assess(
     let (mut steps, _) = step::read(scope, journal, 0)?;
     // A command that was killed may have been just short of its last step.
     if let Some(last) = steps.pop_if(|last| is_untaken_rename(last)) {
-        Step::Fail(last.into()).append(scope, journal)?;
+        JournalStep::Fail(last.into()).append(scope, journal)?;
     }
     let net = Net::of(&steps);
     let is_anothers = |path: &Path| {
@@ -347,8 +347,8 @@ fn assess(
     Ok(Some((end, after)))
 }
 
-fn is_untaken_rename(step: &Step) -> bool {
-    let (Step::Move(pair) | Step::Swap(pair)) = step else {
+fn is_untaken_rename(step: &JournalStep) -> bool {
+    let (JournalStep::Move(pair) | JournalStep::Swap(pair)) = step else {
         return false;
     };
     pair.from

@@ -50,11 +50,23 @@ pub fn undo(
     out: &mut impl Write,
 ) -> Result<(), UndoError> {
     let command = subject.command.clone();
-    let Undone { id, end, not_restored } = super::undo::undo(store, id, subject)?;
+    let Undone {
+        id,
+        end,
+        not_restored,
+    } = super::undo::undo(store, id, subject)?;
     writeln!(out, "Change {id} is undone.")?;
     if !not_restored.is_empty() {
-        let names = text::list(not_restored.iter().map(|folder| format!("{}/", folder.display())));
-        writeln!(out, "Not restored, since tools fill them: {}. Install or build again.", visible(&clip(&names, 300)))?;
+        let names = text::list(
+            not_restored
+                .iter()
+                .map(|folder| format!("{}/", folder.display())),
+        );
+        writeln!(
+            out,
+            "Not restored, since tools fill them: {}. Install or build again.",
+            visible(&clip(&names, 300))
+        )?;
     }
     if let Some(End {
         changes,

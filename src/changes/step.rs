@@ -59,7 +59,7 @@ impl Scope {
 /// A change that is about to be made.
 #[serde_as]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Step {
+pub enum JournalStep {
     Create(#[serde_as(as = "Raw")] PathBuf),
     Remove(#[serde_as(as = "Raw")] PathBuf, Node),
     /// The file is opened for writing.
@@ -71,7 +71,7 @@ pub enum Step {
     /// Something in this bulk folder changes.
     Fill(#[serde_as(as = "Raw")] PathBuf),
     /// The latest step that equals this one did not happen.
-    Fail(Box<Step>),
+    Fail(Box<JournalStep>),
 }
 
 #[serde_as]
@@ -107,7 +107,7 @@ pub struct Version {
     pub kept: Option<u64>,
 }
 
-impl Step {
+impl JournalStep {
     fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
         match self {
             Self::Create(path)
@@ -153,7 +153,7 @@ impl Step {
 
 /// The steps from `offset` on that did not fail, and where they end. A cell wrote them, so any that
 /// leads out of the scope is left out.
-pub fn read(scope: &Scope, journal: &File, offset: u64) -> io::Result<(Vec<Step>, u64)> {
+pub fn read(scope: &Scope, journal: &File, offset: u64) -> io::Result<(Vec<JournalStep>, u64)> {
     let mut bytes = vec![0; journal.metadata()?.len().saturating_sub(offset) as usize];
     journal.read_exact_at(&mut bytes, offset)?;
     let whole = memchr::memrchr(0, &bytes).unwrap_or(0);
@@ -162,7 +162,7 @@ pub fn read(scope: &Scope, journal: &File, offset: u64) -> io::Result<(Vec<Step>
         .split_mut(|byte| *byte == 0)
         .filter(|frame| !frame.is_empty())
     {
-        let Ok(mut step) = postcard::from_bytes_cobs::<Step>(frame) else {
+        let Ok(mut step) = postcard::from_bytes_cobs::<JournalStep>(frame) else {
             continue;
         };
         let is_inside = step.paths_mut().into_iter().all(|path| {
@@ -170,7 +170,7 @@ pub fn read(scope: &Scope, journal: &File, offset: u64) -> io::Result<(Vec<Step>
             scope.holds(path)
         });
         match step {
-            Step::Fail(failed) => {
+            JournalStep::Fail(failed) => {
                 if let Some(index) = steps.iter().rposition(|step| *step == *failed) {
                     steps.remove(index);
                 }
@@ -193,7 +193,7 @@ mod tests {
             outside_git_dir: None,
         };
         let mut journal = tempfile::tempfile().unwrap();
-        let create = |path: &str| Step::Create(path.into());
+        let create = |path: &str| JournalStep::Create(path.into());
         for step in [
             create("/work/a"),
             create("/work/b"),
@@ -203,7 +203,7 @@ mod tests {
             step.append(&scope, &journal).unwrap();
         }
         journal.write_all(&[0, 9, 1]).unwrap();
-        Step::Fail(create("/work/a").into())
+        JournalStep::Fail(create("/work/a").into())
             .append(&scope, &journal)
             .unwrap();
         assert_eq!(read(&scope, &journal, 0).unwrap().0, [create("/work/b")]);

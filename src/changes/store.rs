@@ -23,7 +23,7 @@ use super::UndoError;
 use super::files::Handle;
 use super::recording::conclude;
 use super::signature::{Digest, Signature};
-use super::step::{self, Node, Scope, Step};
+use super::step::{self, JournalStep, Node, Scope};
 use crate::model::paths::Raw;
 use crate::model::{Changes, text};
 use crate::sys::{fs, user};
@@ -318,7 +318,7 @@ impl ChangeSet {
         journal.try_lock().ok().map(|()| journal)
     }
 
-    pub(super) fn steps(&self) -> io::Result<Vec<Step>> {
+    pub(super) fn steps(&self) -> io::Result<Vec<JournalStep>> {
         Ok(step::read(&self.scope, &File::open(self.folder.join("journal"))?, 0)?.0)
     }
 

@@ -13,7 +13,7 @@ use super::journal::{ChangeError, Journal, mode_of};
 use super::net::Net;
 use super::recording::{Subject, VersionKeeper};
 use super::signature::goes_by_time;
-use super::step::{Node, Pair, Step, Version};
+use super::step::{JournalStep, Node, Pair, Version};
 use super::store::{ChangeSet, End, Store};
 use super::{UndoError, conflicts};
 
@@ -28,11 +28,7 @@ pub struct Undone {
 }
 
 /// Undoes the set with this id, or else the latest.
-pub fn undo(
-    store: &Store,
-    id: Option<&str>,
-    mut subject: Subject,
-) -> Result<Undone, UndoError> {
+pub fn undo(store: &Store, id: Option<&str>, mut subject: Subject) -> Result<Undone, UndoError> {
     let _only_undo = store.lock()?;
     let sets = store.sets()?;
     let set = ChangeSet::pick(sets.iter(), id)?;
@@ -73,10 +69,16 @@ pub fn undo(
     result?;
     let made = Net::of(&check.steps).made;
     let not_restored = check.steps.iter().filter_map(|step| match step {
-        Step::Fill(folder) if !made.contains(folder) => Some(set.scope.shorten(folder).into()),
+        JournalStep::Fill(folder) if !made.contains(folder) => {
+            Some(set.scope.shorten(folder).into())
+        }
         _ => None,
     });
-    Ok(Undone { id: set.id, end: end?, not_restored: not_restored.collect() })
+    Ok(Undone {
+        id: set.id,
+        end: end?,
+        not_restored: not_restored.collect(),
+    })
 }
 
 impl From<ChangeError> for io::Error {
@@ -134,31 +136,33 @@ struct Undoer<'a> {
 
 impl Undoer<'_> {
     /// A step is recorded before it is taken, so one may turn out to need nothing.
-    fn take_back(&mut self, step: &Step) -> io::Result<()> {
+    fn take_back(&mut self, step: &JournalStep) -> io::Result<()> {
         let path = step.path();
         let Some(place) = Place::of(path)? else {
             return Ok(());
         };
         match (step, &place.there) {
-            (Step::Create(_), Some(new)) => Ok(self.journal.remove(path, &new.metadata, || {
-                if new.metadata.is_dir() {
-                    std::fs::remove_dir(&place.path)
-                } else {
-                    std::fs::remove_file(&place.path)
-                }
-            })?),
-            (Step::Remove(_, node), None) => self.put_back(path, &place.path, node),
-            (Step::Rewrite(_, version), Some(file)) => {
+            (JournalStep::Create(_), Some(new)) => {
+                Ok(self.journal.remove(path, &new.metadata, || {
+                    if new.metadata.is_dir() {
+                        std::fs::remove_dir(&place.path)
+                    } else {
+                        std::fs::remove_file(&place.path)
+                    }
+                })?)
+            }
+            (JournalStep::Remove(_, node), None) => self.put_back(path, &place.path, node),
+            (JournalStep::Rewrite(_, version), Some(file)) => {
                 let output = self
                     .journal
                     .rewrite(path, &file.metadata, || file.write())?;
                 self.fill(&output, *version)
             }
-            (Step::SetMode(_, mode), Some(file)) if !file.metadata.is_symlink() => Ok(self
+            (JournalStep::SetMode(_, mode), Some(file)) if !file.metadata.is_symlink() => Ok(self
                 .journal
                 .set_mode(path, &file.metadata, || file.set_mode(*mode))?),
-            (Step::Move(pair) | Step::Swap(pair), Some(moved)) => {
-                self.move_back(pair, &place, moved, matches!(step, Step::Swap(_)))
+            (JournalStep::Move(pair) | JournalStep::Swap(pair), Some(moved)) => {
+                self.move_back(pair, &place, moved, matches!(step, JournalStep::Swap(_)))
             }
             _ => Ok(()),
         }

@@ -313,7 +313,10 @@ fn details_of(call: &CallRecord) -> Vec<(&'static str, String)> {
     details.extend((!call.hosts.is_empty()).then(|| ("reached", text::list(&call.hosts))));
     if call.result_type == ResultType::Rejected {
         // A call that was allowed can still be refused, as for a redirection.
-        let rule = call.rule.as_ref().filter(|rule| !rule.starts_with("allow "));
+        let rule = call
+            .rule
+            .as_ref()
+            .filter(|rule| !rule.starts_with("allow "));
         let rule = rule.map(|rule| format!("Rule: {rule}."));
         let parts: Vec<_> = [call.error.clone(), rule, call.reason.clone()]
             .into_iter()

@@ -74,7 +74,7 @@ pub fn write_policy(
     is_strict: bool,
     out: &mut impl Write,
 ) -> Result<PathBuf> {
-    let (file, content) = draft(sources, chosen, is_strict, out)?;
+    let (file, content) = first_policy(sources, chosen, is_strict, out)?;
     std::fs::File::create_new(&file)
         .and_then(|mut new| new.write_all(content.as_bytes()))
         .map_err(|error| CliError::CannotWrite(file.clone(), error))?;
@@ -93,7 +93,7 @@ pub fn write_policy(
 }
 
 /// The policy's path and its text.
-pub fn draft(
+pub fn first_policy(
     sources: &Sources,
     chosen: Vec<Preset>,
     is_strict: bool,

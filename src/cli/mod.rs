@@ -121,6 +121,18 @@ fn parse(own_words: &[String], has_tools: bool) -> Result<Cli> {
     })
 }
 
+fn confirm(
+    question: &str,
+    mut screen: impl Write,
+    mut keyboard: impl io::BufRead,
+) -> io::Result<bool> {
+    write!(screen, "{question} [y/N] ")?;
+    screen.flush()?;
+    let mut answer = String::new();
+    keyboard.read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 fn print_difference(names: [&str; 2], [old, new]: [&str; 2], out: &mut impl Write) -> Result<()> {
     if old != new {
         let [old_name, new_name] = names.map(text::visible);

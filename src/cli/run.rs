@@ -1,7 +1,7 @@
 //! `shellfence run`: one call from a terminal.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, BufReader, IsTerminal, Read, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{CliError, Result};
+use super::{CliError, Result, confirm};
 use crate::model::{Capture, Outcome, text};
 use crate::policy::Question;
 use crate::reply::Reply;
@@ -63,18 +63,12 @@ impl Terminal {
 
 /// The answer comes from the terminal itself, never from input that was piped in for the command.
 fn ask_on_terminal(question: &str) -> io::Result<bool> {
+    let question = format!("{question}\n\nAllow it?");
     match File::options().read(true).write(true).open("/dev/tty") {
-        Ok(terminal) => ask(question, &terminal, BufReader::new(&terminal)),
-        Err(_) if io::stdin().is_terminal() => ask(question, io::stderr(), io::stdin().lock()),
+        Ok(terminal) => confirm(&question, &terminal, BufReader::new(&terminal)),
+        Err(_) if io::stdin().is_terminal() => confirm(&question, io::stderr(), io::stdin().lock()),
         Err(error) => Err(error),
     }
-}
-
-fn ask(question: &str, mut screen: impl Write, mut keyboard: impl BufRead) -> io::Result<bool> {
-    write!(screen, "{question}\n\nAllow it? [y/N] ")?;
-    let mut answer = String::new();
-    keyboard.read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 impl Caller for Terminal {
@@ -132,6 +126,12 @@ pub async fn run(service: &Arc<Service>, arguments: Map<String, Value>) -> Resul
     let (reply, output) = terminal.call(service, arguments).await?;
 
     let mut messages: Vec<_> = reply.error.iter().chain(&reply.notes).cloned().collect();
+    // Loading the policy has said this already.
+    let withheld = service
+        .policy
+        .withheld()
+        .map(|withheld| withheld.to_string());
+    messages.retain(|message| Some(message) != withheld.as_ref());
     let screens: [&mut dyn Write; 2] = [&mut io::stdout(), &mut io::stderr()];
     for (capture, screen) in output.iter().zip(screens) {
         for (_, bytes) in capture.runs_from(0) {

@@ -43,7 +43,7 @@ pub fn accept(sources: &Sources, path: &Path, pin: bool, out: &mut impl Write) -
     let record = before.accepting(file, pin);
     let reach = record.write().map_err(CliError::TrustRecord)?;
     let edits = match record.pinned {
-        true => "It is pinned: each edit waits for another `shellfence trust`.",
+        true => "It is pinned: whatever an edit grants waits for another `shellfence trust`.",
         false => "Edits reload when saved.",
     };
     writeln!(out, "Trusted {}. {edits}", path.display())?;

@@ -213,7 +213,13 @@ impl Run<'_> {
             let output = format!("{}\n{}", latest(Stream::Stdout), latest(Stream::Stderr));
             let mut guesses = notes::on_failure(fence, &output, directory, self.permit.plan());
             // What the supervisor saw of a path is surer than what the output suggests.
-            guesses.retain(|guess| !self.status.incidents.iter().any(|seen| notes::have_same_path(seen, guess)));
+            guesses.retain(|guess| {
+                !self
+                    .status
+                    .incidents
+                    .iter()
+                    .any(|seen| notes::have_same_path(seen, guess))
+            });
             self.status.notes.extend(guesses);
         } else if let Some(Place { fence, directory }) = &self.last_succeeded {
             self.status.notes.extend(notes::on_success(

@@ -13,7 +13,9 @@ use crate::model::plan::{Stage, Step, When};
 use crate::model::text::quote;
 use crate::model::{Outcome, Profile, Status};
 use crate::policy::Executable;
-use crate::sandbox::{Command, ExitStatus, Incident, Process, SandboxError, Setback, StageResult};
+use crate::sandbox::{
+    Command, ExitStatus, Incident, Process, SandboxError, StageResult, SupervisorError,
+};
 use crate::sys::fs;
 
 /// What a shell gives a command whose redirection failed.
@@ -321,7 +323,7 @@ impl Run<'_> {
             .incidents
             .extend(result.incidents.iter().map(describe));
         for incident in result.incidents {
-            if let Incident::Setback(Setback::NotStarted { argv, .. }) = incident
+            if let Incident::SupervisorError(SupervisorError::NotStarted { argv, .. }) = incident
                 && self.status.refused.is_empty()
             {
                 self.status.refused = argv;

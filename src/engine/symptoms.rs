@@ -7,6 +7,7 @@ pub enum Symptom {
     NoMemory,
     NoProcess,
     NoSpace,
+    CrossDevice,
     BadSystemCall,
     NoRepository,
     NoIdentity,
@@ -34,7 +35,7 @@ pub enum FileSymptom {
 }
 
 /// In lower case. Where a line shows several symptoms, the first to be listed is tried first.
-const PHRASES: [(Symptom, &[&str]); 19] = [
+const PHRASES: [(Symptom, &[&str]); 20] = [
     (
         Symptom::NoMemory,
         &[
@@ -111,8 +112,9 @@ const PHRASES: [(Symptom, &[&str]); 19] = [
     ),
     (
         Symptom::File(FileSymptom::Busy),
-        &["resource busy", "ebusy", "cross-device link"],
+        &["resource busy", "ebusy"],
     ),
+    (Symptom::CrossDevice, &["cross-device link"]),
     (
         Symptom::File(FileSymptom::Denied),
         &[

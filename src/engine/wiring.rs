@@ -302,7 +302,7 @@ impl Run<'_> {
             Ok(file) => Ok(Ok(file)),
             Err(SandboxError::CannotOpen {
                 cause: OpenError::Os(cause),
-                setbacks,
+                errors,
                 fence,
             }) => Ok(Err(FailedRedirect {
                 position,
@@ -310,8 +310,8 @@ impl Run<'_> {
                     "shellfence: {}: {cause}\n",
                     text::visible(&text::clip(name, 400))
                 ),
-                note: match setbacks.first() {
-                    Some(setback) => Some(notes::on_setback(&fence, setback)),
+                note: match errors.first() {
+                    Some(error) => Some(notes::on_supervisor_error(&fence, error)),
                     None => {
                         notes::on_path_error(&fence, &full, &cause, &fs::real_path(&step.directory))
                     }

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use gix_config::file::{Metadata, includes, init};
 use gix_config::{File, Source};
 
-use super::settings::{self, Setting};
+use super::settings::{self, MAX_CONFIG_BYTES, Setting};
 use super::{Repository, global_configs, refs};
 use crate::sys::user;
 
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
-const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 pub struct Entry {
     pub setting: Setting,

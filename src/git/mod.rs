@@ -22,6 +22,8 @@ pub use self::staged::Staged;
 use crate::sys::fs::real_path;
 use crate::sys::user;
 
+/// In a git folder, these hold those of submodules and worktrees.
+pub const NESTING_FOLDERS: [&str; 2] = ["modules", "worktrees"];
 /// In a git folder, this lists other repositories' folders of objects.
 pub const ALTERNATES: &str = "objects/info/alternates";
 const MAX_ALTERNATES: usize = 16;

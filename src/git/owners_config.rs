@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::settings::{self, Setting};
+use super::settings::{self, MAX_CONFIG_BYTES, Setting};
 use super::{ReadError, as_path, global_configs, in_config_home, reading, without_prefix};
 use crate::model::text::sha256;
 use crate::sys::{fs, user};
@@ -12,7 +12,6 @@ use crate::sys::{fs, user};
 /// Git's own bound.
 const MAX_INCLUDE_DEPTH: usize = 10;
 const MAX_CONFIGS: usize = 256;
-const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const IDENTITY_SECTIONS: [&str; 3] = ["user", "author", "committer"];
 const NAMING_FILES: [(&str, &str); 10] = [
     ("core", "excludesfile"),

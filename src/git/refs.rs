@@ -5,12 +5,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Repository, reading};
+use super::{NESTING_FOLDERS, Repository, reading};
 use crate::sys::fs;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const HASH_DIGITS: [usize; 2] = [40, 64];
-const NESTING_FOLDERS: [&str; 2] = ["modules", "worktrees"];
 
 pub fn is_fetched(name: &Path) -> bool {
     let has = |part: &str| name.iter().any(|own| own == part);

@@ -8,7 +8,7 @@ use gix_config::file::Metadata;
 use super::ReadError;
 use crate::model::redact::{has_redactions, holds_a_token, is_secret_name, without_logins};
 
-const MAX_CONFIG_BYTES: u64 = 16 << 20;
+pub(super) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 /// No setting that leads git to another file can be spelled without one of these.
 const POINTING_WORDS: [&str; 4] = ["hookspath", "include", "worktree", "objectformat"];
 

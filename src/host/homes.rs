@@ -215,6 +215,7 @@ fn remove_unused(homes: &Path) {
         if Measurement::last(&home)
             .is_some_and(|last| last.time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
         {
+            // This makes read-only folders removable.
             units(&home, &home, &mut Vec::new());
             // The next trim tries again.
             let _ = home.parent().map(std::fs::remove_dir_all);

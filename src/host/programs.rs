@@ -227,7 +227,7 @@ fn add_version_manager(installation: &mut Installation, folder: &Path, home: &Pa
     let is_shims = folder.ends_with("shims");
     if is_rustup {
         let rustup_home =
-            std::env::var_os("RUSTUP_HOME").map_or_else(|| home.join(".rustup"), PathBuf::from);
+            crate::config::folders::resolve("$RUSTUP_HOME").unwrap_or_else(|| home.join(".rustup"));
         installation
             .env
             .push(("RUSTUP_HOME".into(), rustup_home.clone().into()));

@@ -30,36 +30,36 @@ pub fn reach(words: &[String], directory: &Path, workspace: &Path, writable: &[P
     let Some(found) = destinations(words, directory, workspace) else {
         return Reach::default();
     };
-    let mut plan = Plan {
+    let mut finder = Finder {
         reach: Reach::default(),
         found: &found,
         workspace,
         writable,
     };
-    plan.reach.lacks_submodule = found.lacks_submodule;
+    finder.reach.lacks_submodule = found.lacks_submodule;
     for address in &found.addresses {
         let url = &address.url;
         let (shown, transport) = match (Url::parse(url), ssh_address(url)) {
             (Ok(url), _) if ["http", "https"].contains(&url.scheme()) => {
-                (plan.add_http(url), Transport::Own)
+                (finder.add_http(url), Transport::Own)
             }
             (_, Some(address)) => (
                 crate::model::redact::without_logins(url).into(),
                 Transport::Ssh(address),
             ),
-            _ => match plan.add_local(address) {
+            _ => match finder.add_local(address) {
                 Some(local) => local,
                 None => continue,
             },
         };
-        plan.reach.remotes.push(Remote {
+        finder.reach.remotes.push(Remote {
             url: shown,
             transport,
             is_for_push: found.is_push,
-            dot_git: plan.dot_git(),
+            dot_git: finder.dot_git(),
         });
     }
-    plan.reach
+    finder.reach
 }
 
 /// `None` unless it is one, with no part that ssh or its config could take for more than a name.
@@ -101,14 +101,14 @@ pub fn ssh_address(url: &str) -> Option<SshAddress> {
     is_plain.then_some(SshAddress { host, port, path })
 }
 
-struct Plan<'a> {
+struct Finder<'a> {
     reach: Reach,
     found: &'a Destinations,
     workspace: &'a Path,
     writable: &'a [PathBuf],
 }
 
-impl Plan<'_> {
+impl Finder<'_> {
     /// A clone has no repository yet, and goes by the workspace's.
     fn dot_git(&self) -> PathBuf {
         let own = self.found.base.join(".git");

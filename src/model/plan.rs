@@ -34,7 +34,7 @@ pub struct Plan {
     /// Redirections stay below that. Otherwise only the sandbox binds them.
     pub is_contained: bool,
     /// Grants for this call alone, if the person agrees.
-    pub requests: Vec<Request>,
+    pub requests: Vec<GrantRequest>,
     pub steps: Vec<Step>,
     /// For the first stage.
     pub stdin: Option<Bytes>,
@@ -48,13 +48,13 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Request {
+pub enum GrantRequest {
     Net(NetworkGrant),
     Read(PathBuf),
     Write(PathBuf),
 }
 
-impl std::fmt::Display for Request {
+impl std::fmt::Display for GrantRequest {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Net(grant) => write!(out, "net:{grant}"),

@@ -7,8 +7,7 @@ use super::rules::{RuleId, Rules};
 use super::settings::Extras;
 use super::{ApprovalScope, Context, Snapshot, guards};
 use crate::config::Decision;
-
-use crate::model::paths::{is_under_any, normalize};
+use crate::model::paths::{file_name, is_under_any, normalize};
 
 /// These hold many programs in one file, and run the one whose name they are called by.
 const MULTI_CALL_BINARIES: [&str; 2] = ["busybox", "toybox"];
@@ -179,13 +178,6 @@ impl Rules {
             lifts_guards,
         }
     }
-}
-
-pub(super) fn file_name(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
 }
 
 impl Snapshot {

@@ -1,8 +1,9 @@
 //! Puts a verdict into words: for the client, for the audit log, and as a rule to add.
 
-use super::command::{Reason, file_name};
+use super::command::Reason;
 use super::{CommandVerdict, Offer, Snapshot, describe_rule, guards};
 use crate::config::{Decision, Rule};
+use crate::model::paths::{file_name, program_name};
 use crate::model::text::{self, quote};
 
 /// A suggestion for one of these covers only the subcommand that was refused.
@@ -159,7 +160,7 @@ impl Snapshot {
     }
 
     fn forms_of_program(&self, label: &str, word: &str) -> String {
-        let name = word.rsplit('/').next();
+        let name = Some(program_name(word));
         list_offers(label, MAX_FORMS_BYTES, |decision| {
             self.accepted.rules.offers(decision, name)
         })

@@ -3,6 +3,7 @@
 use super::rules::describe_rule;
 use super::{Snapshot, guards};
 use crate::config::{Decision, Rule};
+use crate::model::paths::program_name;
 
 /// The longest tool name that every common client accepts.
 const MAX_PORTABLE_NAME: usize = 60;
@@ -55,7 +56,7 @@ impl Snapshot {
             .iter()
             .filter(|program| !lifted(program));
         if let Some((program, why)) =
-            programs.find_map(|p| Some((p, guards::launcher(p.rsplit('/').next()?)?)))
+            programs.find_map(|p| Some((p, guards::launcher(program_name(p))?)))
         {
             return Some(format!(
                 "can never match `{program}`, which {why}; use `allow_code`, or `runs_code = true`"

@@ -5,6 +5,7 @@ use super::reading::{self, Flag, Reading};
 use super::trie::Trie;
 use crate::config::Words;
 use crate::model::Pattern;
+use crate::model::paths::program_name;
 
 /// Entries filed under the commands that they name.
 #[derive(Debug)]
@@ -50,8 +51,7 @@ impl<T> CommandIndex<T> {
         words: &'a [String],
     ) -> Option<Lookup<'a>> {
         let node = self.trie.child(ROOT, program)?;
-        let grammar =
-            grammars.program(grammars.family(program.rsplit('/').next().unwrap_or(program)));
+        let grammar = grammars.program(grammars.family(program_name(program)));
         let reading = reading::read(words, (grammars, grammar), (&self.trie, node));
         let mut ids: Vec<_> = reading
             .ends

@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::command::file_name;
 use super::context::path_variable;
 use super::stage::JudgedStage;
 use super::{Context, JudgedCommand, Refusal, Snapshot};
 use crate::model::Mode;
-use crate::model::paths::{is_under_any, normalize};
+use crate::model::paths::{file_name, is_under_any, normalize};
 
 /// Where a command's PATH has one of these at the workspace's top, it gets those below it too.
 const PROJECT_FOLDERS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];

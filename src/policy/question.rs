@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::command::RuleIds;
 use super::settings::Extras;
 use super::{Permit, Refusal};
-use crate::model::plan::{Plan, Request};
+use crate::model::plan::{GrantRequest, Plan};
 use crate::model::{Registries, Remote, text};
 
 /// Nobody can check more than this in a dialog, and a shortened command would hide its end.
@@ -30,7 +30,7 @@ pub enum ApprovalScope {
     /// A program that no rule matches, by its name.
     Unlisted(String),
     /// With the programs that they are for.
-    Requests(Vec<Request>, Vec<String>),
+    Requests(Vec<GrantRequest>, Vec<String>),
     /// A script with extra grants, by its digest.
     Script(String),
     Remote(Remote),

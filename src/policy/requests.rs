@@ -6,11 +6,14 @@ use super::{Refusal, Snapshot};
 use crate::config::SandboxTable;
 use crate::model::NetworkGrant;
 use crate::model::paths::is_among_dot_files;
-use crate::model::plan::Request;
+use crate::model::plan::GrantRequest;
 
 impl Snapshot {
     /// `None` if there are no requests.
-    pub(super) fn requested(&self, requests: &[Request]) -> Result<Option<SandboxTable>, Refusal> {
+    pub(super) fn requested(
+        &self,
+        requests: &[GrantRequest],
+    ) -> Result<Option<SandboxTable>, Refusal> {
         if requests.is_empty() {
             return Ok(None);
         }
@@ -20,11 +23,13 @@ impl Snapshot {
         let mut table = SandboxTable::default();
         for request in requests {
             match request {
-                Request::Net(NetworkGrant::Host) => return Err(Refusal::RequestForHostNetwork),
-                Request::Net(grant) => table.network.push(grant.clone()),
-                Request::Read(path) => table.read.push(self.requestable(path)?),
+                GrantRequest::Net(NetworkGrant::Host) => {
+                    return Err(Refusal::RequestForHostNetwork);
+                }
+                GrantRequest::Net(grant) => table.network.push(grant.clone()),
+                GrantRequest::Read(path) => table.read.push(self.requestable(path)?),
                 // Only what exists can be granted, and a new file needs its folder.
-                Request::Write(path) => {
+                GrantRequest::Write(path) => {
                     let real = self.requestable(path)?;
                     let mut places = real.ancestors();
                     table.write.extend(

@@ -9,6 +9,7 @@ use super::guards;
 use super::matcher::CommandIndex;
 use super::reading::Reading;
 use crate::config::{Config, Decision, Rule, Words};
+use crate::model::paths::program_name;
 use crate::model::{Pattern, text};
 
 /// A rule's position in its policy.
@@ -101,7 +102,7 @@ impl Rules {
         let mut offers = IndexMap::<&str, Option<IndexSet<String>>>::new();
         for rule in self.all().iter().filter(|rule| rule.decision == decision) {
             for program in rule.command[0].as_slice() {
-                let name = program.rsplit('/').next().unwrap_or(program);
+                let name = program_name(program);
                 if only.is_some_and(|only| only != name)
                     || (!rule.runs_code && !self.has_shell && guards::launcher(name).is_some())
                 {

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use crate::config::{
     Config, CredentialTable, DEFAULT_PATH, Env, Limits, Rule, SandboxTable, Tool, Words,
 };
-use crate::model::paths::is_under_any;
+use crate::model::paths::{is_under_any, program_name};
 use crate::model::redact::is_secret_name;
 use crate::model::{DEFAULT_PROCESSES, Mode, NetworkGrant, Registries, Resources};
 
@@ -30,7 +30,7 @@ pub struct Extras<'a> {
 }
 
 pub fn is_git(program: &str) -> bool {
-    program.rsplit('/').next() == Some("git")
+    program_name(program) == "git"
 }
 
 impl<'a> From<&'a Rule> for Extras<'a> {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::command::{Reason, RuleIds, file_name};
+use super::command::{Reason, RuleIds};
 use super::version::Tools;
 use super::{CommandVerdict, Executable, Refusal, Settled, Snapshot};
 use crate::config::{DEFAULT_PATH, Decision, SandboxTable};
 use crate::model::Starts;
+use crate::model::paths::file_name;
 use crate::model::plan::{Plan, Stage};
 use crate::model::script::{Reading, SeenCommand, launchers};
 

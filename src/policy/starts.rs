@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::command::{RuleIds, file_name};
+use super::command::RuleIds;
 use super::settings::Extras;
 use super::{ApprovalScope, Snapshot};
 use crate::config::{Decision, Rule};
+use crate::model::paths::file_name;
 use crate::model::script::launchers;
 use crate::model::text::quote;
 use crate::model::{NamesToJudge, NotStarted, StartVerdict, Starts};

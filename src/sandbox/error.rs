@@ -3,7 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::{FenceInfo, GlobError, NAMESPACE_ADVICE, OpenError, OsError, Setback, SetupError};
+use super::{
+    FenceInfo, GlobError, NAMESPACE_ADVICE, OpenError, OsError, SetupError, SupervisorError,
+};
 use crate::model::text::{cause, quote};
 use crate::model::{Failure, Outcome};
 use crate::workspace::ViewError;
@@ -109,7 +111,7 @@ pub enum SandboxError {
     #[error("{cause}")]
     CannotOpen {
         cause: OpenError,
-        setbacks: Vec<Setback>,
+        errors: Vec<SupervisorError>,
         fence: FenceInfo,
     },
     #[error("{} {cause}", quote(.pattern))]

@@ -1,7 +1,7 @@
 //! Confines commands.
 //!
 //! A cell is a helper process that puts up one fence once, and then serves one request after
-//! another from inside it. `Sandbox` is the whole interface: what travels to a cell is private.
+//! another from inside it. Calls run through `Sandbox`, and what travels to a cell is private.
 
 mod broker;
 mod confined;
@@ -42,7 +42,8 @@ pub use self::process::{FenceInfo, Incident, Process, ProcessLimit, StageResult,
 pub use self::requests::Command;
 pub use self::secret_watch::SecretWatch;
 pub use self::wire::{
-    ExitStatus, GlobError, OpenError, OpenFor, Opening, OsError, Setback, SetupError, decodes_reply,
+    ExitStatus, GlobError, OpenError, OpenFor, Opening, OsError, SetupError, SupervisorError,
+    decodes_reply,
 };
 use crate::model::{Level, Mode, Profile};
 use crate::proxy::Observer;
@@ -95,7 +96,7 @@ impl Sandbox {
         self.factory.supervisor_fault(profile)
     }
 
-    /// Until then, `supervisor_fault` takes one to work.
+    /// Until a cell has tried to start one, `supervisor_fault` assumes that it will work.
     pub fn has_tried_supervisor(&self) -> bool {
         self.factory.has_tried_supervisor()
     }

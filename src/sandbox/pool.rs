@@ -191,8 +191,8 @@ impl CellPool {
         Some(idle.pop()?.cell)
     }
 
-    /// A download must not go without the owner's registries. Without mounts, the links differ
-    /// from one server to the next.
+    /// Sets up the commands' home. It does so in full for a download, which needs the owner's
+    /// registries, and without mounts, where the links differ from one server to the next.
     fn furnish_home(&self, view: &View) -> Result<(), CellError> {
         let is_thorough = !self.profile.registries.is_empty() || view.level != Level::Namespaces;
         let furnish = |home: &HomeFolder| {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ExitStatus;
 use super::pool::{CellPool, Lease};
-use super::wire::{CellReply, ExitReport, Request, Setback};
+use super::wire::{CellReply, ExitReport, Request, SupervisorError};
 use crate::model::{Level, Profile};
 use crate::proxy::RefusedConnection;
 use crate::sys::sync::{Lock, blocking, sleep_until};
@@ -124,7 +124,7 @@ pub enum Incident {
     /// Without a supervisor: protected names that are new, each with whether git would run what it
     /// says.
     Appeared(Vec<(PathBuf, bool)>),
-    Setback(Setback),
+    SupervisorError(SupervisorError),
     /// It made these at the top of its home folder, where the owner does not see them.
     StrayedHome(Vec<OsString>),
     /// The home folder was over its limit, and these were removed.
@@ -196,7 +196,7 @@ impl Process {
             .as_mut()
             .map(|report| std::mem::take(&mut report.seen))
             .unwrap_or_default();
-        incidents.extend(seen.setbacks.into_iter().map(Incident::Setback));
+        incidents.extend(seen.errors.into_iter().map(Incident::SupervisorError));
         if let Some(ExitReport {
             has_leftovers: true,
             was_stopped: false,
@@ -249,9 +249,9 @@ impl Process {
             was_stopped: false,
             incidents: report
                 .seen
-                .setbacks
+                .errors
                 .into_iter()
-                .map(Incident::Setback)
+                .map(Incident::SupervisorError)
                 .collect(),
             started: Vec::new(),
             reached: Vec::new(),

@@ -174,12 +174,12 @@ impl Sandbox {
                 lease.check_opened_file().await;
                 take_descriptor(lease).map(File::from)
             }
-            (lease, CellReply::CannotOpen(cause, setbacks)) => {
+            (lease, CellReply::CannotOpen(cause, errors)) => {
                 let fence = lease.fence_info();
                 lease.release();
                 Err(SandboxError::CannotOpen {
                     cause,
-                    setbacks,
+                    errors,
                     fence,
                 })
             }

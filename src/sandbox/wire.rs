@@ -143,7 +143,7 @@ pub enum CellReply {
     DirectoryOutside,
     CannotEnter(OsError),
     Failed(OsError),
-    CannotOpen(OpenError, Vec<Setback>),
+    CannotOpen(OpenError, Vec<SupervisorError>),
     Matches(Result<Vec<String>, GlobError>),
     /// Follows the `Done` of a `Run`.
     Exited(ExitReport),
@@ -201,7 +201,7 @@ pub enum KeepRequest {
 
 /// Why the supervisor did not make a change, or let a program start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Setback {
+pub enum SupervisorError {
     Denied(Denial),
     NotRecorded(OsError),
     NotStarted { argv: Vec<String>, why: String },
@@ -219,7 +219,7 @@ pub struct ExitReport {
 /// What a supervisor has to tell.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Seen {
-    pub setbacks: Vec<Setback>,
+    pub errors: Vec<SupervisorError>,
     /// What got a full verdict, and started.
     pub started: Vec<Vec<String>>,
 }

@@ -14,7 +14,9 @@ use super::linux::can_lease;
 use crate::model::paths::Trace;
 
 /// The kernel's own bound on links in one lookup.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
+/// In `/proc`, it follows the path of a file that has been removed.
+pub const DELETED: &[u8] = b" (deleted)";
 const MAX_NAME_BYTES: usize = 255;
 
 /// Creates `folder` and its missing parents, for their owner alone.
@@ -29,10 +31,10 @@ pub fn create_private_dir(folder: &Path) -> io::Result<()> {
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     create_private_dir(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    io::Write::write_all(&mut draft, content)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
+    let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+    io::Write::write_all(&mut temporary, content)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
     Ok(())
 }
 

@@ -25,7 +25,7 @@ const DRAWN_AT_ONCE: usize = 128;
 
 /// What a wait is for.
 #[derive(Default)]
-pub struct Answer {
+pub struct WaitFor {
     /// Where it starts in each stream.
     pub from: [u64; 2],
     /// Without one, it is over when the output pauses.
@@ -37,14 +37,14 @@ pub struct Answer {
 /// Waits for the answer, for the job's end, or for `patience`. Returns whether it gave up.
 pub async fn wait(
     handle: &mut JobHandle,
-    answer: Answer,
+    answer: WaitFor,
     patience: Duration,
 ) -> Result<bool, JobError> {
     let Ok(state) = handle.state() else {
         handle.wait(patience).await?;
         return Ok(handle.job.final_status.is_none());
     };
-    let Answer {
+    let WaitFor {
         from,
         pattern,
         echo,

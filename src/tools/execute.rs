@@ -13,7 +13,7 @@ use super::{ArgumentError, line, routing};
 use crate::config::{Decision, bound_size};
 use crate::model::paths::MAX_PATH_BYTES;
 use crate::model::plan::{
-    Glob, MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Request, Stage, Step, Stream, When,
+    Glob, GrantRequest, MAX_ARGV_BYTES, MAX_STAGES, Plan, Redirect, Stage, Step, Stream, When,
 };
 use crate::model::script::launchers;
 use crate::model::{Mode, text};
@@ -98,15 +98,15 @@ pub struct Arguments {
     request: Vec<String>,
 }
 
-fn request_of(entry: &str, directory: &Path) -> Result<Request, ArgumentError> {
+fn request_of(entry: &str, directory: &Path) -> Result<GrantRequest, ArgumentError> {
     let path = |text: &str| user::absolute(directory, text.as_ref());
     let parts = entry.trim().split_once(':');
     match parts
         .filter(|(_, rest)| (1..MAX_PATH_BYTES).contains(&rest.len()) && !rest.contains('\0'))
     {
-        Some(("net", host)) => host.to_owned().try_into().ok().map(Request::Net),
-        Some(("read", text)) => Some(Request::Read(path(text))),
-        Some(("write", text)) => Some(Request::Write(path(text))),
+        Some(("net", host)) => host.to_owned().try_into().ok().map(GrantRequest::Net),
+        Some(("read", text)) => Some(GrantRequest::Read(path(text))),
+        Some(("write", text)) => Some(GrantRequest::Write(path(text))),
         _ => None,
     }
     .ok_or_else(|| ArgumentError::BadRequest(entry.into()))
@@ -130,7 +130,7 @@ fn read_line(text: String, snapshot: &Snapshot, directory: &Path) -> Result<Line
 }
 
 /// A login shell would read `/etc/profile`, and lose the toolchains from PATH.
-fn without_login(steps: &mut [Step]) {
+fn avoid_login_shells(steps: &mut [Step]) {
     for stage in steps.iter_mut().flat_map(|step| &mut step.stages) {
         if let [shell, option, _, ..] = &mut stage.argv[..]
             && launchers::is_shell(shell)
@@ -253,7 +253,7 @@ impl Arguments {
         };
         let stdin = self.stdin.map(Into::into);
         if snapshot.has_shell() {
-            without_login(&mut steps);
+            avoid_login_shells(&mut steps);
         }
         Ok(Plan {
             lacks_supervisor: false,

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::ArgumentError;
-use super::dialogue::{self, Answer};
+use super::dialogue::{self, WaitFor};
 use super::fields::{self, Field, Kind, field};
 use super::paging::{self, PageRequest};
 use crate::engine::{Backlog, RunState};
@@ -181,7 +181,7 @@ impl JobTool<'_> {
         if pattern.is_some() {
             // An earlier prompt would match at once.
             from = from.or(state.as_ref().and_then(|state| *state.fed_at.locked()));
-            let answer = Answer {
+            let answer = WaitFor {
                 from: from.unwrap_or_default(),
                 pattern,
                 echo: String::new(),
@@ -231,7 +231,7 @@ impl JobTool<'_> {
             .of_wait(asked.or((!has_pattern).then_some(usual)));
         let has_given_up = dialogue::wait(
             &mut handle,
-            Answer {
+            WaitFor {
                 from: before,
                 pattern,
                 echo,
@@ -251,7 +251,7 @@ impl JobTool<'_> {
     pub async fn greeting(&self, id: &str) -> Result<Reply, JobError> {
         let mut handle = self.jobs.find(id, &self.owner, self.snapshot).await?;
         let state = handle.state().ok();
-        dialogue::wait(&mut handle, Answer::default(), TERMINAL_PATIENCE).await?;
+        dialogue::wait(&mut handle, WaitFor::default(), TERMINAL_PATIENCE).await?;
         self.show(handle, state, None, false).await
     }
 

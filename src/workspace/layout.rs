@@ -16,7 +16,7 @@ pub struct Grant {
     #[serde_as(as = "Raw")]
     pub path: PathBuf,
     pub access: Access,
-    /// The owner did not write it, so it is left out if a cell cannot reach it.
+    /// The policy does not name it, so it is left out if a cell cannot reach it.
     pub is_optional: bool,
 }
 
@@ -134,7 +134,7 @@ impl Layout {
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {
-        self.hidden.iter().any(|hidden| path.starts_with(hidden))
+        is_under_any(path, &self.hidden)
     }
 
     /// Whether the supervisor hides by name, so that a new secret needs no new mask.

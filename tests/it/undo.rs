@@ -209,7 +209,10 @@ fn folders_that_tools_fill_are_summed_up_and_other_ignored_files_are_kept() {
     assert_has(project.cli("undo 1").stderr, &["nothing of those is kept"]);
 
     client.sh("rm local.db; mv src target/; rm -r target/src; mkdir -p app/target; touch app/target/x").ok();
-    undo(&project, "");
+    assert_has(
+        project.cli("undo").stdout,
+        &["is undone", "Not restored, since tools fill them: target/."],
+    );
     assert_eq!(project.read("local.db") + &project.read("src/a"), "rowsa");
     assert!(!project.has("app") && !project.has("target/old"));
 }

@@ -193,14 +193,14 @@ impl Change {
             return Ok(());
         };
         std::fs::create_dir_all(folder)?;
-        let mut draft = tempfile::Builder::new()
+        let mut temporary = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(0o666))
             .tempfile_in(folder)?;
         if let Ok(old) = real.metadata() {
-            draft.as_file().set_permissions(old.permissions())?;
+            temporary.as_file().set_permissions(old.permissions())?;
         }
-        draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(&real).map(drop)?)
+        temporary.write_all(text.as_bytes())?;
+        temporary.as_file().sync_all()?;
+        Ok(temporary.persist(&real).map(drop)?)
     }
 }

@@ -14,7 +14,7 @@ pub use self::clients::Client;
 use self::clients::{NAME, Purpose};
 use self::needs::Needs;
 use super::arguments::SetupOptions;
-use super::{CliError, Result, init};
+use super::{CliError, Result, confirm, init};
 use crate::config::{POLICY_NAMES, PolicyFile, Sources};
 use crate::host::Host;
 use crate::model::text::{list, visible};
@@ -44,17 +44,9 @@ fn needs(sources: &Sources) -> Result<(Needs, Option<Withheld>)> {
         let selected = trust::inspect(sources)?;
         return Ok((Needs::of(&selected.snapshot, file)?, selected.withheld));
     }
-    let (path, text) = init::draft(sources, Vec::new(), false, &mut io::sink())?;
+    let (path, text) = init::first_policy(sources, Vec::new(), false, &mut io::sink())?;
     let snapshot = trust::compile(sources, Some(PolicyFile::with_text(&path, text)?))?;
     Ok((Needs::of(&snapshot, path)?, None))
-}
-
-fn agrees(question: &str, out: &mut impl Write) -> Result<bool> {
-    write!(out, "{question} [y/N] ")?;
-    out.flush()?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
 pub fn setup(sources: &Sources, options: &SetupOptions, out: &mut impl Write) -> Result<()> {
@@ -96,7 +88,7 @@ pub fn setup(sources: &Sources, options: &SetupOptions, out: &mut impl Write) ->
         if !real.starts_with(&needs.project) {
             change.print(out)?;
             let question = format!("{} is outside this project. Change it?", real.display());
-            if !agrees(&question, out)? {
+            if !confirm(&question, &mut *out, io::stdin().lock())? {
                 return Err(CliError::NotAgreed);
             }
         }

@@ -9,16 +9,18 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 
 use self::paths::on_paths;
-use super::symptoms::{Symptom, host_of_url, path_candidates, symptoms_in, unresolved_host};
+use super::symptoms::{
+    FileSymptom, Symptom, host_of_url, path_candidates, symptoms_in, unresolved_host,
+};
 use crate::model::paths::normalize;
 use crate::model::plan::Plan;
 use crate::model::text::{list, quote};
 use crate::model::{DEFAULT_PROCESSES, GitSettings, Level};
 use crate::proxy::RefusedConnection;
 use crate::sandbox::{
-    ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit, Setback,
+    ExitStatus, FenceInfo, Incident, NAMESPACE_ADVICE, OsError, ProcessLimit, SupervisorError,
 };
-use crate::workspace::protection::{Denial, Ground};
+use crate::workspace::protection::{Denial, DenialReason};
 
 const MAX_NOTES: usize = 3;
 const MAX_LINES: usize = 200;
@@ -136,7 +138,7 @@ pub fn on_incident(fence: &FenceInfo, incident: &Incident) -> String {
                                  where it could write them."
             .into(),
         Incident::Appeared(found) => on_appearances(fence, found),
-        Incident::Setback(setback) => on_setback(fence, setback),
+        Incident::SupervisorError(error) => on_supervisor_error(fence, error),
     }
 }
 
@@ -187,11 +189,11 @@ fn on_appearances(fence: &FenceInfo, found: &[(PathBuf, bool)]) -> String {
     )
 }
 
-pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
-    let Denial { path, ground } = match setback {
-        Setback::Denied(denial) => denial,
-        Setback::NotStarted { why, .. } => return why.clone(),
-        Setback::NotRecorded(cause) => {
+pub fn on_supervisor_error(fence: &FenceInfo, error: &SupervisorError) -> String {
+    let Denial { path, reason } = match error {
+        SupervisorError::Denied(denial) => denial,
+        SupervisorError::NotStarted { why, .. } => return why.clone(),
+        SupervisorError::NotRecorded(cause) => {
             return format!(
                 "A change was refused, since it could not be saved for undo in \
                  $XDG_STATE_HOME/shellfence or ~/.local/state/shellfence: {cause}. The user can \
@@ -199,39 +201,47 @@ pub fn on_setback(fence: &FenceInfo, setback: &Setback) -> String {
             );
         }
     };
+    let is_servers = fence.profile.protected_paths.contains(path);
     let path = shown(fence, path);
-    match ground {
-        Ground::Hidden => {
+    match reason {
+        DenialReason::Protected if is_servers => {
+            format!(
+                "{path} is protected, since the server takes its settings from it. Only the user can change it."
+            )
+        }
+        DenialReason::Hidden => {
             format!("{path} is hidden by the sandbox. See `sandbox.hide`, {TAKING_BACK}.")
         }
-        Ground::Secret => format!(
+        DenialReason::Secret => format!(
             "{path} holds a secret of the user's, so no command can change, move or remove it. \
              See `sandbox.hide`, {TAKING_BACK}."
         ),
-        Ground::Protected => format!("{path} is protected. See `sandbox.protect`, {TAKING_BACK}."),
-        Ground::HoldsMask => format!(
+        DenialReason::Protected => {
+            format!("{path} is protected. See `sandbox.protect`, {TAKING_BACK}.")
+        }
+        DenialReason::HoldsMask => format!(
             "{path} cannot be moved while it holds a hidden or protected file (`sandbox.hide`, \
              `sandbox.protect`)."
         ),
-        Ground::GitControl => format!(
+        DenialReason::GitControl => format!(
             "This change to {path} was refused, since git's config and hooks can run programs \
              outside the sandbox. See `sandbox.protect`, {TAKING_BACK}."
         ),
-        Ground::RebaseTodo => format!(
+        DenialReason::RebaseTodo => format!(
             "{path} can only be replaced by rename, as `sed -i` does, and with no new `exec` \
              line, since the user's git would run it. Run the command yourself between the steps."
         ),
-        Ground::NotOwners => format!(
+        DenialReason::NotOwners => format!(
             "{path} is protected, so git may only put there a version from one of the user's own \
              commits. It is unchanged, and git stopped halfway; `shellfence undo` takes back the \
              rest. Leave this step to the user."
         ),
-        Ground::Setup => format!(
+        DenialReason::Setup => format!(
             "Git would take shellfence's set-up out of {path}, and the client would get its own \
              shell back. It is unchanged, and git stopped halfway; `shellfence undo` takes back the \
              rest. Ask the user to commit the set-up, or to bring it to that branch."
         ),
-        Ground::NotGit => format!(
+        DenialReason::NotGit => format!(
             "Only git may change {path}. \"!.git\" in `sandbox.protect` lets other programs."
         ),
     }
@@ -277,6 +287,13 @@ fn on_symptom(fence: &FenceInfo, symptom: Symptom, line: &str, directory: &Path)
             "The private /tmp holds 2 GiB. For more, set TMPDIR to a folder in `sandbox.write`."
                 .into()
         }),
+        Symptom::CrossDevice if fence.is_supervised() => Some(
+            "No hard link or rename can lead into or out of the workspace, and no hard link into a folder \
+             that tools fill. Copy the file."
+                .into(),
+        ),
+        // Without a supervisor, the mount of a mask gives this error.
+        Symptom::CrossDevice => on_symptom(fence, Symptom::File(FileSymptom::Busy), line, directory),
         Symptom::BadSystemCall => Some(WRONG_ARCHITECTURE.into()),
         Symptom::NoIdentity => (fence.profile.git_settings != GitSettings::All).then(|| {
             "Git gets the user's name and address only with `env.git_identity = true`, which the \

@@ -1,5 +1,7 @@
 //! The programs that start another for whoever called them, and which one that is.
 
+use crate::model::paths::program_name;
+
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
 const SHELL_OPTIONS_WITH_VALUES: [&str; 6] = ["-o", "+o", "-O", "+O", "--rcfile", "--init-file"];
 const FIND_ACTIONS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
@@ -39,12 +41,8 @@ pub enum Started<'a> {
     },
 }
 
-fn name_of(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
-}
-
 pub fn is_shell(word: &str) -> bool {
-    SHELLS.contains(&name_of(word))
+    SHELLS.contains(&program_name(word))
 }
 
 /// Whether this launcher can run bash's own commands too.
@@ -55,7 +53,7 @@ pub fn is_part_of_bash(word: &str) -> bool {
 /// `None` if it is no launcher. A shell that runs a file is an interpreter.
 pub fn started_by(argv: &[String]) -> Option<Started<'_>> {
     let (program, words) = argv.split_first()?;
-    let name = name_of(program);
+    let name = program_name(program);
     let commands = |all: Vec<_>, adds_words| Some(Started::Commands { all, adds_words });
     match name {
         _ if is_shell(name) => script_of(words),

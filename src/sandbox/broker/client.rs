@@ -6,7 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
-use super::{Answer, BROKER_PATH, Request};
+use super::{BROKER_PATH, BrokerReply, BrokerRequest};
 use crate::model::text::cause;
 use crate::sys::channel::Channel;
 
@@ -33,7 +33,7 @@ pub fn run_broker_client(purpose: &str, arguments: &[String]) -> ExitCode {
     })
 }
 
-fn ask(request: &Request, descriptors: &[BorrowedFd]) -> io::Result<Answer> {
+fn ask(request: &BrokerRequest, descriptors: &[BorrowedFd]) -> io::Result<BrokerReply> {
     let socket = OwnedFd::from(File::options().read(true).write(true).open(BROKER_PATH)?);
     let mut channel = Channel::new(socket);
     channel.send(request, descriptors)?;
@@ -41,17 +41,17 @@ fn ask(request: &Request, descriptors: &[BorrowedFd]) -> io::Result<Answer> {
 }
 
 /// Checking a signature needs no secret, so the real program does that here.
-fn hand_to(program: &str, arguments: &[String]) -> io::Result<Answer> {
+fn hand_to(program: &str, arguments: &[String]) -> io::Result<BrokerReply> {
     #[expect(clippy::disallowed_methods, reason = "this runs inside the fence")]
     Err(std::process::Command::new(program).args(arguments).exec())
 }
 
-fn connect(arguments: &[String]) -> io::Result<Answer> {
+fn connect(arguments: &[String]) -> io::Result<BrokerReply> {
     // Git asks in this way whether it may use OpenSSH's options.
     if arguments.first().is_some_and(|first| first == "-G") {
-        return Ok(Answer::default());
+        return Ok(BrokerReply::default());
     }
-    let request = Request::Transport {
+    let request = BrokerRequest::Transport {
         arguments: arguments.into(),
         wants_version_2: std::env::var("GIT_PROTOCOL").is_ok_and(|wanted| wanted == "version=2"),
     };
@@ -59,7 +59,7 @@ fn connect(arguments: &[String]) -> io::Result<Answer> {
     ask(&request, &[stdin(), stdout(), stderr()])
 }
 
-fn sign_with_gpg(format: &str, arguments: &[String]) -> io::Result<Answer> {
+fn sign_with_gpg(format: &str, arguments: &[String]) -> io::Result<BrokerReply> {
     let Some([_, key]) = arguments
         .last_chunk()
         .filter(|[option, _]| option == "-bsau")
@@ -70,7 +70,7 @@ fn sign_with_gpg(format: &str, arguments: &[String]) -> io::Result<Answer> {
     io::stdin().read_to_end(&mut payload)?;
     let (format, key) = (format.into(), key.clone());
     ask(
-        &Request::Sign {
+        &BrokerRequest::Sign {
             format,
             key,
             payload,
@@ -80,7 +80,7 @@ fn sign_with_gpg(format: &str, arguments: &[String]) -> io::Result<Answer> {
     )
 }
 
-fn sign_with_ssh(arguments: &[String]) -> io::Result<Answer> {
+fn sign_with_ssh(arguments: &[String]) -> io::Result<BrokerReply> {
     let value_of = |option: &str| {
         arguments
             .windows(2)
@@ -96,7 +96,7 @@ fn sign_with_ssh(arguments: &[String]) -> io::Result<Answer> {
     };
     // Git puts a key that its settings spell out into a file of this name.
     let is_spelled_out = key.contains(".git_signing_key_tmp");
-    let request = Request::Sign {
+    let request = BrokerRequest::Sign {
         format: "ssh".into(),
         key: if is_spelled_out {
             std::fs::read_to_string(key)?

@@ -32,7 +32,7 @@ pub const BROKER_PATH: &str = "/dev/shellfence/broker";
 const MAX_AT_ONCE: usize = 8;
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum BrokerRequest {
     /// What git gave to ssh. The client's three streams come with it.
     Transport {
         arguments: Vec<String>,
@@ -48,7 +48,7 @@ enum Request {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Answer {
+struct BrokerReply {
     exit_code: u8,
     stdout: Vec<u8>,
     stderr: Vec<u8>,
@@ -116,11 +116,11 @@ impl Broker {
         let streams = channel.take_descriptors();
         let work = async {
             match request {
-                Request::Transport {
+                BrokerRequest::Transport {
                     arguments,
                     wants_version_2,
                 } => self.connect(&arguments, wants_version_2, streams).await,
-                Request::Sign {
+                BrokerRequest::Sign {
                     format,
                     key,
                     payload,
@@ -135,10 +135,10 @@ impl Broker {
             answer = work => answer,
             hung_up = channel.receive::<()>() => return hung_up,
         };
-        let answer = answer.unwrap_or_else(|error| Answer {
+        let answer = answer.unwrap_or_else(|error| BrokerReply {
             exit_code: 255,
             stderr: format!("shellfence: {error}.\n").into(),
-            ..Answer::default()
+            ..BrokerReply::default()
         });
         channel.send(&answer, &[]).await
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Answer, Broker, BrokerError, exit_code};
+use super::{Broker, BrokerError, BrokerReply, exit_code};
 use crate::git::effective::Effective;
 use crate::host::outside;
 use crate::model::text::{clip, sha256};
@@ -47,7 +47,7 @@ impl Broker {
         format: &str,
         key: &str,
         payload: &[u8],
-    ) -> Result<Answer, BrokerError> {
+    ) -> Result<BrokerReply, BrokerError> {
         let kind = kind_of(payload).filter(|_| self.profile.git_settings == GitSettings::All);
         let kind = kind.ok_or(BrokerError::NotForSigning)?;
         let program = match format {
@@ -115,10 +115,10 @@ async fn sign_with_gpg(
     mut command: tokio::process::Command,
     key: &str,
     payload: &[u8],
-) -> Result<Answer, BrokerError> {
+) -> Result<BrokerReply, BrokerError> {
     command.args(["--status-fd=2", "-bsau", key]);
     let ran = outside::output(command, payload).await?;
-    Ok(Answer {
+    Ok(BrokerReply {
         exit_code: exit_code(ran.status),
         stdout: ran.stdout,
         stderr: ran.stderr,
@@ -130,7 +130,7 @@ async fn sign_with_ssh(
     mut command: tokio::process::Command,
     key: &str,
     payload: &[u8],
-) -> Result<Answer, BrokerError> {
+) -> Result<BrokerReply, BrokerError> {
     let state = user::state_dir().ok_or(io::Error::other("the server has no state folder"))?;
     fs::create_private_dir(&state)?;
     let folder = tempfile::tempdir_in(state)?;
@@ -149,7 +149,7 @@ async fn sign_with_ssh(
     };
     command.arg(&object);
     let ran = outside::output(command, b"").await?;
-    Ok(Answer {
+    Ok(BrokerReply {
         exit_code: exit_code(ran.status),
         stdout: std::fs::read(object.with_extension("sig")).unwrap_or_default(),
         stderr: ran.stderr,

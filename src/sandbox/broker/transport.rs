@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
-use super::{Answer, Broker, BrokerError, exit_code};
+use super::{Broker, BrokerError, BrokerReply, exit_code};
 use crate::git::effective::Effective;
 use crate::host::outside::{self, OutsideError};
 use crate::model::{Remote, SshAddress, Transport};
@@ -112,7 +112,7 @@ impl Broker {
         arguments: &[String],
         wants_version_2: bool,
         streams: Vec<OwnedFd>,
-    ) -> Result<Answer, BrokerError> {
+    ) -> Result<BrokerReply, BrokerError> {
         let (service, wanted) = parse(arguments).ok_or(BrokerError::NotApproved)?;
         let [stdin, stdout, stderr]: [OwnedFd; 3] =
             streams.try_into().map_err(|_| BrokerError::NotApproved)?;
@@ -163,9 +163,9 @@ impl Broker {
             .map_err(|error| OutsideError::CannotRun(argv[0].clone(), error))?;
         // It holds copies of the streams.
         drop(command);
-        Ok(Answer {
+        Ok(BrokerReply {
             exit_code: exit_code(child.wait().await?),
-            ..Answer::default()
+            ..BrokerReply::default()
         })
     }
 }

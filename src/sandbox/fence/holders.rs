@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::mounts::is_cover;
 
-const DELETED: &[u8] = b" (deleted)";
+use crate::sys::fs::DELETED;
 
 fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     let listing = folder.read_dir().into_iter().flatten().flatten();

@@ -9,7 +9,7 @@ use landlock::{
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
 };
 
-use super::{is_out_of_reach, open_exactly};
+use super::{is_access_denied, open_exactly};
 use crate::host::system;
 use crate::model::paths::is_under_any;
 use crate::sandbox::SetupError;
@@ -94,7 +94,7 @@ impl<'a> Builder<'a> {
     /// What the cell cannot reach, no command can.
     fn allow_if_in_reach(&mut self, path: &Path, access: Access) -> Result<(), SetupError> {
         match self.allow(path, access, false) {
-            Err(error) if is_out_of_reach(&error) => Ok(()),
+            Err(error) if is_access_denied(&error) => Ok(()),
             result => result,
         }
     }

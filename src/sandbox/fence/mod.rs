@@ -1,4 +1,4 @@
-//! Puts up the fence on Linux. All but `landlock_abi` runs in a helper process.
+//! Puts up the fence on Linux, in a helper process. The server only asks what the kernel offers.
 
 mod filter;
 mod holders;
@@ -44,7 +44,7 @@ fn file_type(descriptor: &OwnedFd) -> Result<FileType, SetupError> {
     Ok(FileType::from_raw_mode(status.st_mode))
 }
 
-fn is_out_of_reach(error: &SetupError) -> bool {
+fn is_access_denied(error: &SetupError) -> bool {
     error.errno() == Some(libc::EACCES)
 }
 

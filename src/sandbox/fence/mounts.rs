@@ -15,7 +15,7 @@ use rustix::mount::{
 
 use rustix::thread::LinkNameSpaceType;
 
-use super::{file_type, is_out_of_reach, open_exactly};
+use super::{file_type, is_access_denied, open_exactly};
 use crate::host::system::DEVICES;
 use crate::sandbox::SetupError;
 use crate::sandbox::wire::During;
@@ -154,7 +154,7 @@ fn pick_up_trees(layout: &mut Layout) -> Result<Vec<Tree>, SetupError> {
     }
     for grant in layout.grants.clone() {
         match open_exactly(&grant.path) {
-            Err(error) if grant.is_optional && is_out_of_reach(&error) => {
+            Err(error) if grant.is_optional && is_access_denied(&error) => {
                 layout.remove_tree(&grant.path)
             }
             source => add(copy_tree(&source?, attributes_of(&grant))?, &grant.path),
@@ -369,7 +369,7 @@ pub fn cover_in(
 /// A server that runs as root sees into other users' folders, and a cell does not. Such a folder
 /// is hidden whole in place of the masks inside it, since its owner may open it up later.
 fn hide_closed_folders(layout: &mut Layout) {
-    let is_closed = |path: &Path| open_exactly(path).is_err_and(|error| is_out_of_reach(&error));
+    let is_closed = |path: &Path| open_exactly(path).is_err_and(|error| is_access_denied(&error));
     let in_reach = |mask: &PathBuf| {
         mask.ancestors()
             .find(|above| !is_closed(above))

@@ -188,8 +188,8 @@ impl CellProcess {
             CellAction::Run(run) => self.run(&run, descriptors),
             CellAction::Open(opening) => {
                 let opened = files::open(&opening);
-                let setbacks = self.end_session().setbacks;
-                self.hand_over(opened.map_err(|cause| CellReply::CannotOpen(cause, setbacks)))
+                let errors = self.end_session().errors;
+                self.hand_over(opened.map_err(|cause| CellReply::CannotOpen(cause, errors)))
             }
             CellAction::Glob(pattern) => self.reply(CellReply::Matches(files::glob(&pattern))),
         }

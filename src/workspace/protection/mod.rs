@@ -76,7 +76,7 @@ pub trait Actor {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Leave {
+pub enum Permission {
     Granted,
     /// What is written must pass `check_content` before it stands at the name.
     AsDraft(Control),
@@ -89,11 +89,11 @@ pub enum Leave {
 pub struct Denial {
     #[serde_as(as = "Raw")]
     pub path: PathBuf,
-    pub ground: Ground,
+    pub reason: DenialReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ground {
+pub enum DenialReason {
     Hidden,
     /// It is hidden by default, and holds something of the owner's.
     Secret,
@@ -120,10 +120,10 @@ pub enum Crossing {
     Hidden(Vec<u8>),
 }
 
-fn deny<T>(path: &Path, ground: Ground) -> Result<T, Denial> {
+fn deny<T>(path: &Path, reason: DenialReason) -> Result<T, Denial> {
     Err(Denial {
         path: path.into(),
-        ground,
+        reason,
     })
 }
 
@@ -144,7 +144,7 @@ impl Protection {
         path: &Path,
         is_folder: bool,
         actor: &mut impl Actor,
-    ) -> Result<Leave, Denial> {
+    ) -> Result<Permission, Denial> {
         let subject = Subject::on_disk(path, is_folder);
         if matches!(act, Act::Read) {
             return self.check_read(&subject, actor);
@@ -155,7 +155,7 @@ impl Protection {
         self.note_refs(path, actor);
         match &claims.control {
             Some(control) => self.check_control(act, &subject, control),
-            None => Ok(Leave::Granted),
+            None => Ok(Permission::Granted),
         }
     }
 
@@ -196,19 +196,19 @@ impl Protection {
         }
     }
 
-    fn check_read(&self, subject: &Subject, actor: &mut impl Actor) -> Result<Leave, Denial> {
+    fn check_read(&self, subject: &Subject, actor: &mut impl Actor) -> Result<Permission, Denial> {
         let path = subject.path;
         if let Some(root) = self.names.hidden(subject).filter(|_| !actor.owns(path)) {
-            return deny(&root, Ground::Hidden);
+            return deny(&root, DenialReason::Hidden);
         }
         match self
             .names
             .secret(subject)
             .map(|kind| actor.visibility(path, kind))
         {
-            None | Some(Visibility::Open) => Ok(Leave::Granted),
-            Some(Visibility::StandIn(stand_in)) => Ok(Leave::AsStandIn(stand_in)),
-            Some(Visibility::Denied) => deny(path, Ground::Secret),
+            None | Some(Visibility::Open) => Ok(Permission::Granted),
+            Some(Visibility::StandIn(stand_in)) => Ok(Permission::AsStandIn(stand_in)),
+            Some(Visibility::Denied) => deny(path, DenialReason::Secret),
         }
     }
 
@@ -241,15 +241,15 @@ impl Protection {
             // A folder inside it is judged by its files.
             if old != from && !(kind.is_dir() && claims_before.is_only_tool_setting()) {
                 self.check_masks(Act::Remove, &before, &claims_before, actor)
-                    .or_else(|_| deny(from, Ground::HoldsMask))?;
+                    .or_else(|_| deny(from, DenialReason::HoldsMask))?;
             }
             let after = Subject::moved(&new, kind.is_dir(), from, to);
             self.check_arrival(&old, &claims_before, &after, kind, actor)?;
             if kind.is_dir() {
-                for entry in fs::list(&old).or_else(|_| deny(from, Ground::HoldsMask))? {
+                for entry in fs::list(&old).or_else(|_| deny(from, DenialReason::HoldsMask))? {
                     let kind = entry
                         .file_type()
-                        .or_else(|_| deny(from, Ground::HoldsMask))?;
+                        .or_else(|_| deny(from, DenialReason::HoldsMask))?;
                     pending.push((entry.path(), new.join(entry.file_name()), kind));
                 }
             }
@@ -283,7 +283,7 @@ impl Protection {
                 .is_ok_and(|file| file.is_file() && file.nlink() > 1)
         };
         if self.holds_refs(after.path) && !self.holds_refs(old) && has_other_names() {
-            return deny(after.path, Ground::GitControl);
+            return deny(after.path, DenialReason::GitControl);
         }
         self.note_refs(after.path, actor);
         match &claims.control {
@@ -325,16 +325,16 @@ impl Protection {
         let path = subject.path;
         let is_removal = matches!(act, Act::Remove);
         if let Some(root) = &claims.protected {
-            return deny(root, Ground::Protected);
+            return deny(root, DenialReason::Protected);
         }
         if is_removal && self.names.spec.scan.workspace.starts_with(path) {
-            return deny(path, Ground::Protected);
+            return deny(path, DenialReason::Protected);
         }
         if let Some(root) = &claims.hidden {
             // A command may make a secret of its own, as from a template.
             let there = [path, root].into_iter().find(|place| exists(place));
             if there.is_some_and(|place| !actor.owns(place)) {
-                return deny(root, Ground::Hidden);
+                return deny(root, DenialReason::Hidden);
             }
         }
         if let Some(kind) = claims.secret
@@ -342,7 +342,7 @@ impl Protection {
             && !(path.is_symlink() && (kind.goes_by_content() || actor.owns(path)))
             && actor.visibility(path, kind) != Visibility::Open
         {
-            return deny(path, Ground::Secret);
+            return deny(path, DenialReason::Secret);
         }
         if let Some(setting) = &claims.tool_setting {
             // Nobody's editor has a new folder open, and packages are full of such names.
@@ -351,14 +351,14 @@ impl Protection {
             let may_go =
                 is_removal && !is_new && self.is_expendable(subject, &setting.project, actor);
             if !is_new && !may_go {
-                return deny(&setting.root, Ground::Protected);
+                return deny(&setting.root, DenialReason::Protected);
             }
         }
         // A link would lead to a protected path under another name.
         if matches!(act, Act::CreateLink(_))
             && (self.names.leads_to_protected(path) || self.names.is_named(path, GITHUB))
         {
-            return deny(path, Ground::Protected);
+            return deny(path, DenialReason::Protected);
         }
         let is_masked = claims.secret.is_some()
             || claims.hidden.as_deref() == Some(path)

@@ -9,8 +9,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::claims::{Names, Subject};
-use super::{Act, Actor, Denial, Ground, Leave, Protection, deny, exists};
-use crate::git::{self, settings};
+use super::{Act, Actor, Denial, DenialReason, Permission, Protection, deny, exists};
+use crate::git::{self, NESTING_FOLDERS, settings};
 use crate::model::paths::{is_under_any, normalize};
 use crate::sys::fs;
 
@@ -23,8 +23,6 @@ const LINK_TEST: &str = "testing";
 const MARK: &str = "HEAD";
 /// In a git folder, the names below these are those of branches.
 const BRANCH_FOLDERS: [&str; 2] = ["refs", "logs"];
-/// And below these, those of submodules and worktrees.
-const NESTING_FOLDERS: [&str; 2] = ["modules", "worktrees"];
 
 /// A file that tells git what to run, or where to look for that.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,11 +37,11 @@ pub enum Control {
 }
 
 impl Control {
-    fn ground(self) -> Ground {
+    fn reason(self) -> DenialReason {
         if self == Self::Todo {
-            Ground::RebaseTodo
+            DenialReason::RebaseTodo
         } else {
-            Ground::GitControl
+            DenialReason::GitControl
         }
     }
 
@@ -160,7 +158,7 @@ impl Protection {
             && !names.is_taken_back(&names.spec.scan.workspace.join(".git"), true)
             && !actor.is_git()
         {
-            return deny(top, Ground::NotGit);
+            return deny(top, DenialReason::NotGit);
         }
         match act {
             // It could stand for a folder whose files nobody judges.
@@ -168,7 +166,7 @@ impl Protection {
                 if names.is_named(path, REBASE)
                     || (names.is_in_git_dir(path) && text != Path::new(LINK_TEST)) =>
             {
-                deny(path, Ground::GitControl)
+                deny(path, DenialReason::GitControl)
             }
             Act::CreateFile | Act::CreateFolder | Act::CreateLink(_) | Act::CreateOther => {
                 self.check_new_git_dir(subject)
@@ -207,7 +205,7 @@ impl Protection {
         if controls.into_iter().all(is_harmless) {
             Ok(())
         } else {
-            deny(subject.path, Ground::GitControl)
+            deny(subject.path, DenialReason::GitControl)
         }
     }
 
@@ -216,7 +214,7 @@ impl Protection {
         act: Act,
         subject: &Subject,
         claim: &(Control, PathBuf),
-    ) -> Result<Leave, Denial> {
+    ) -> Result<Permission, Denial> {
         let (control, root) = (claim.0, &*claim.1);
         let path = subject.path;
         let repository = &self.names.spec.repository;
@@ -225,26 +223,26 @@ impl Protection {
             .any(|top| top == root || Some(&**top) == root.parent());
         let is_sample =
             control == Control::Hooks && path.parent() == Some(root) && git::is_sample_hook(path);
-        let leave = match (control, act) {
-            (Control::Todo, Act::Remove) => Some(Leave::Granted),
-            (_, Act::Remove) => (!is_workspaces).then_some(Leave::Granted),
+        let permission = match (control, act) {
+            (Control::Todo, Act::Remove) => Some(Permission::Granted),
+            (_, Act::Remove) => (!is_workspaces).then_some(Permission::Granted),
             (Control::Hooks, Act::CreateFolder | Act::SetAttributes) if path == root => {
-                Some(Leave::Granted)
+                Some(Permission::Granted)
             }
             (Control::Hooks, Act::CreateFile | Act::Write | Act::SetAttributes) => {
-                is_sample.then_some(Leave::Granted)
+                is_sample.then_some(Permission::Granted)
             }
             (Control::Hooks, _) => None,
-            (_, Act::SetAttributes) => Some(Leave::Granted),
+            (_, Act::SetAttributes) => Some(Permission::Granted),
             _ if is_workspaces || path != root => None,
-            (Control::Config, Act::CreateFile) => Some(Leave::AsDraft(control)),
-            (Control::Pointer, Act::CreateFile | Act::Write) => Some(Leave::AsDraft(control)),
+            (Control::Config, Act::CreateFile) => Some(Permission::AsDraft(control)),
+            (Control::Pointer, Act::CreateFile | Act::Write) => Some(Permission::AsDraft(control)),
             (Control::CommonDir, Act::CreateFile | Act::Write) => self
                 .is_of_a_worktree(path)
-                .then_some(Leave::AsDraft(control)),
+                .then_some(Permission::AsDraft(control)),
             _ => None,
         };
-        leave.map_or_else(|| deny(root, control.ground()), Ok)
+        permission.map_or_else(|| deny(root, control.reason()), Ok)
     }
 
     /// For a control file that arrives from `old` by a rename.
@@ -273,7 +271,7 @@ impl Protection {
         if is_harmless {
             Ok(())
         } else {
-            deny(root, control.ground())
+            deny(root, control.reason())
         }
     }
 
@@ -287,7 +285,7 @@ impl Protection {
         if self.is_harmless(control, path, &[], content) {
             Ok(())
         } else {
-            deny(path, Ground::GitControl)
+            deny(path, DenialReason::GitControl)
         }
     }
 

@@ -50,7 +50,7 @@ impl Masks {
     }
 }
 
-fn is_below_any(set: &BTreeSet<PathBuf>, path: &Path) -> bool {
+fn is_strictly_under_any(set: &BTreeSet<PathBuf>, path: &Path) -> bool {
     path.ancestors().skip(1).any(|above| set.contains(above))
 }
 
@@ -108,12 +108,14 @@ impl View {
         let layout = &mut self.layout;
         layout
             .grants
-            .retain(|grant| !is_below_any(&masks.hidden, &grant.path));
-        let shows = |path: &&PathBuf| layout.is_granted(path) && !is_below_any(&masks.hidden, path);
+            .retain(|grant| !is_strictly_under_any(&masks.hidden, &grant.path));
+        let shows = |path: &&PathBuf| {
+            layout.is_granted(path) && !is_strictly_under_any(&masks.hidden, path)
+        };
         let is_open_to_writes = |path: &&PathBuf| {
             layout.is_writable(path)
                 && !masks.hidden.contains(*path)
-                && !is_below_any(&masks.protected, path)
+                && !is_strictly_under_any(&masks.protected, path)
         };
         let hidden = masks.hidden.iter().filter(shows).cloned().collect();
         let protected = masks
@@ -142,7 +144,7 @@ impl View {
                 layout
                     .private_folders()
                     .any(|folder| path.starts_with(folder))
-                    && !is_below_any(&masks.protected, path)
+                    && !is_strictly_under_any(&masks.protected, path)
             };
             layout.recheck = named.chain(grants.filter(is_exposed)).cloned().collect();
         }
@@ -392,7 +394,8 @@ impl View {
                 secrets.try_for_each(|path| self.hide_except_grants(path, masks))
             }
             Err(error)
-                if crate::sys::lacks_descriptors(&error) || self.leads_to_written_grant(folder) =>
+                if crate::sys::lacks_descriptors(&error)
+                    || self.leads_to_required_grant(folder) =>
             {
                 Err(ViewError::CannotSearch(folder.into(), error))
             }
@@ -409,7 +412,7 @@ impl View {
             .any(|grant| grant.starts_with(path))
     }
 
-    fn leads_to_written_grant(&self, path: &Path) -> bool {
+    fn leads_to_required_grant(&self, path: &Path) -> bool {
         self.layout
             .grants
             .iter()

@@ -14,7 +14,7 @@ use super::turns::Turn;
 use super::{Answer, Done, Halt, Rules, Supervised};
 use crate::model::paths::is_under_any;
 use crate::sys::fs::path_of_descriptor;
-use crate::workspace::protection::{Act, Leave};
+use crate::workspace::protection::{Act, Permission};
 
 impl Supervised<'_> {
     pub(super) fn set(&mut self, name: &Name, attribute: Attribute) -> Answer {
@@ -61,7 +61,7 @@ impl Supervised<'_> {
             },
             &path,
             old.is_dir(),
-        )? != Leave::Granted
+        )? != Permission::Granted
         {
             return Err(Errno::ACCESS.into());
         }

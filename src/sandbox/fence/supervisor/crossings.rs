@@ -23,7 +23,7 @@ use super::{Answer, Done, Halt, Supervised};
 use crate::git::{self, Version};
 use crate::sandbox::wire::Topic;
 use crate::sys::fs::{self, Stamp};
-use crate::workspace::protection::{Actor, Crossing, Denial, Ground, undoes_setup};
+use crate::workspace::protection::{Actor, Crossing, Denial, DenialReason, undoes_setup};
 use crate::workspace::secrets::MAX_SECRET_BYTES;
 
 const MAX_PENDING: usize = 64;
@@ -48,10 +48,14 @@ struct Pending {
 }
 
 impl Crossings {
-    pub fn note_refusal(&mut self, requester: u32, ground: Ground) {
+    pub fn note_refusal(&mut self, requester: u32, reason: DenialReason) {
         let is_in_tree = matches!(
-            ground,
-            Ground::Hidden | Ground::Secret | Ground::Protected | Ground::NotOwners | Ground::Setup
+            reason,
+            DenialReason::Hidden
+                | DenialReason::Secret
+                | DenialReason::Protected
+                | DenialReason::NotOwners
+                | DenialReason::Setup
         );
         if is_in_tree && !self.refused.contains(&requester) {
             self.refused.push(requester);
@@ -75,10 +79,10 @@ fn wait_for_a_second_with_room() {
 
 impl Supervised<'_> {
     fn require_owners(&mut self, path: &Path, version: Version) -> Result<(), Denial> {
-        let ground = if matches!(version, Version::Any) {
-            Ground::Protected
+        let reason = if matches!(version, Version::Any) {
+            DenialReason::Protected
         } else {
-            Ground::NotOwners
+            DenialReason::NotOwners
         };
         match self
             .session
@@ -87,7 +91,7 @@ impl Supervised<'_> {
             Ok(true) => Ok(()),
             _ => Err(Denial {
                 path: path.into(),
-                ground,
+                reason,
             }),
         }
     }
@@ -124,7 +128,7 @@ impl Supervised<'_> {
             }
             NewNode::Special(..) => Err(Denial {
                 path: path.into(),
-                ground: Ground::Protected,
+                reason: DenialReason::Protected,
             }),
         };
         verdict.map_err(|denial| self.deny(denial))
@@ -144,7 +148,7 @@ impl Supervised<'_> {
         let theirs = theirs.map_err(|_| {
             self.deny(Denial {
                 path: entry.path.clone(),
-                ground: Ground::Protected,
+                reason: DenialReason::Protected,
             })
         })?;
         let new = self.rules.reopen(&theirs, OFlags::RDONLY)?.into();
@@ -202,7 +206,7 @@ impl Supervised<'_> {
         if let Some(path) = self.staged_stand_in(new) {
             return Err(self.deny(Denial {
                 path,
-                ground: Ground::Secret,
+                reason: DenialReason::Secret,
             }));
         }
         let requester = self.requester.call.pid;
@@ -229,29 +233,29 @@ impl Supervised<'_> {
 
     fn finish_crossing(&mut self, pending: &Pending) -> Result<(), Denial> {
         let path = &pending.entry.path;
-        let denial = |ground| Denial {
+        let denial = |reason| Denial {
             path: path.clone(),
-            ground,
+            reason,
         };
         let version = pending.new.as_ref().map(version_of).transpose();
-        let version = version.map_err(|_| denial(Ground::NotOwners))?;
+        let version = version.map_err(|_| denial(DenialReason::NotOwners))?;
         let new = match &version {
             Some(Version::File { content, .. }) => &content[..],
             _ => &[],
         };
         if undoes_setup(path, || std::fs::read(path).unwrap_or_default(), new) {
-            return Err(denial(Ground::Setup));
+            return Err(denial(DenialReason::Setup));
         }
         match (&pending.crossing, version) {
             (Crossing::Hidden(shown), Some(Version::File { content, .. })) if *shown == content => {
                 return Ok(());
             }
-            (Crossing::Hidden(_), _) => return Err(denial(Ground::Secret)),
+            (Crossing::Hidden(_), _) => return Err(denial(DenialReason::Secret)),
             (Crossing::Protected, Some(version)) => self.require_owners(path, version)?,
             (Crossing::Protected, None) => {}
         }
         self.put_in_place(pending)
-            .map_err(|_| denial(Ground::Protected))
+            .map_err(|_| denial(DenialReason::Protected))
     }
 
     fn put_in_place(&mut self, Pending { entry, new, .. }: &Pending) -> Result<(), Halt> {

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::opens::descriptor;
 use super::paths::{Naming, Object};
 use super::{Answer, Halt, Supervised};
-use crate::sandbox::wire::Setback;
+use crate::sandbox::wire::SupervisorError;
 use crate::sys::fs;
 use crate::workspace::protection::{Control, Denial};
 
@@ -73,7 +73,7 @@ impl Supervised<'_> {
                 let _ = self.copy_mode(&draft);
             }
             match draft.denial.take_if(|_| is_final) {
-                Some(denial) => self.session.report(Setback::Denied(denial)),
+                Some(denial) => self.session.report(SupervisorError::Denied(denial)),
                 None if is_final => {}
                 None => self.session.drafts.push(draft),
             }

@@ -12,7 +12,7 @@ use super::paths::{Entry, Name, Naming};
 use super::turns::Turn;
 use super::{Answer, Done, Halt, Supervised};
 use crate::sys::fs::path_of_descriptor;
-use crate::workspace::protection::{Act, Leave};
+use crate::workspace::protection::{Act, Permission};
 
 impl Supervised<'_> {
     /// The place for something new.
@@ -174,7 +174,7 @@ impl Supervised<'_> {
         if is_exposing || protection.holds_refs(&old) || protection.holds_refs(&new.path) {
             return Err(Errno::XDEV.into());
         }
-        if self.check(Act::Write, &old, file.metadata.is_dir())? != Leave::Granted {
+        if self.check(Act::Write, &old, file.metadata.is_dir())? != Permission::Granted {
             return Err(Errno::ACCESS.into());
         }
         let text = file

@@ -17,7 +17,7 @@ use crate::sandbox::broker::BROKER_PATH;
 use crate::sandbox::wire::CellReply;
 
 use crate::sys::fs::Stamp;
-use crate::workspace::protection::{Act, Leave};
+use crate::workspace::protection::{Act, Permission};
 
 /// Another process can make the file between the look and the act.
 const MAX_ATTEMPTS: usize = 8;
@@ -112,8 +112,8 @@ impl Supervised<'_> {
         if !self.must_act_in_temporary_folder(&entry.path, flags) {
             self.require_supervised(&entry.path)?;
         }
-        let leave = match self.check_or_cross(Act::CreateFile, &entry.path, false)? {
-            Ok(leave) => leave,
+        let permission = match self.check_or_cross(Act::CreateFile, &entry.path, false)? {
+            Ok(permission) => permission,
             Err(crossing) => return self.cross_by_creating(crossing, entry, flags, mode),
         };
         let own_flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
@@ -131,9 +131,9 @@ impl Supervised<'_> {
             })
         })?;
         self.note_created(&file)?;
-        match leave {
-            Leave::Granted | Leave::AsStandIn(_) => descriptor(file, flags),
-            Leave::AsDraft(control) => self.begin_draft(control, &file, flags),
+        match permission {
+            Permission::Granted | Permission::AsStandIn(_) => descriptor(file, flags),
+            Permission::AsDraft(control) => self.begin_draft(control, &file, flags),
         }
     }
 
@@ -203,13 +203,13 @@ impl Supervised<'_> {
         if !self.must_act_in_temporary_folder(&path, flags) {
             self.require_supervised(&path)?;
         }
-        let leave = self.check(Act::Write, &path, object.metadata.is_dir())?;
+        let permission = self.check(Act::Write, &path, object.metadata.is_dir())?;
         self.require_judged(object, &path)?;
-        match leave {
-            Leave::AsStandIn(_) => Err(Errno::ACCESS.into()),
-            Leave::AsDraft(control) => self.begin_draft(control, &object.handle, flags),
-            Leave::Granted if !object.metadata.is_file() => self.reopen(object, flags),
-            Leave::Granted => {
+        match permission {
+            Permission::AsStandIn(_) => Err(Errno::ACCESS.into()),
+            Permission::AsDraft(control) => self.begin_draft(control, &object.handle, flags),
+            Permission::Granted if !object.metadata.is_file() => self.reopen(object, flags),
+            Permission::Granted => {
                 let open = || rules.reopen(&object.handle, flags);
                 descriptor(
                     self.change(&path, open, |journal, act| {
@@ -231,7 +231,9 @@ impl Supervised<'_> {
             .filter(|_| !self.rules.is_cover(&object.handle))
         {
             match self.check(Act::Read, path, object.metadata.is_dir())? {
-                Leave::AsStandIn(stand_in) => return self.open_stand_in(path, stand_in, flags),
+                Permission::AsStandIn(stand_in) => {
+                    return self.open_stand_in(path, stand_in, flags);
+                }
                 _ => self.require_judged(object, path)?,
             }
         }

@@ -15,9 +15,8 @@ use super::requester::Requester;
 use super::{Halt, Rules};
 use crate::model::kernel_paths::{own_link, split_off_name};
 use crate::sandbox::fence::mounts;
+use crate::sys::fs::{DELETED, MAX_LINKS};
 
-const MAX_LINKS: usize = 40;
-const DELETED: &[u8] = b" (deleted)";
 /// What `/proc` shows of any process to any other, and commands may therefore read of their cell.
 const PUBLIC_IN_PROC: [&str; 8] = [
     "cgroup",

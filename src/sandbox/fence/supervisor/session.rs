@@ -16,12 +16,12 @@ use super::{Halt, Rules, Supervised};
 use crate::changes::{ChangeError, Journal, KeepBy, Keeper};
 use crate::model::paths::is_under_any;
 use crate::sandbox::OsError;
-use crate::sandbox::wire::{CellReply, KeepRequest, Seen, Setback};
+use crate::sandbox::wire::{CellReply, KeepRequest, Seen, SupervisorError};
 use crate::sys::channel::Channel;
-use crate::workspace::protection::{Act, Crossing, Denial, Leave};
+use crate::workspace::protection::{Act, Crossing, Denial, Permission};
 use crate::workspace::secrets::StandIn;
 
-const MAX_SETBACKS: usize = 5;
+const MAX_ERRORS: usize = 5;
 
 #[derive(Default)]
 pub struct Session {
@@ -41,7 +41,7 @@ pub struct Session {
     /// The thread that last set its umask, and the value once it has been read. Until one does, all
     /// have the cell's.
     pub umask_setter: Option<(u32, Option<Mode>)>,
-    setbacks: Vec<Setback>,
+    errors: Vec<SupervisorError>,
 }
 
 /// The store is out of a cell's reach, so the server keeps the old versions.
@@ -61,7 +61,7 @@ impl Keeper for ServerKeeper {
     }
 
     fn discard(&mut self, number: u64) {
-        // The version goes with its change set at the latest.
+        // If this is lost, the version is removed with its change set.
         let _ = self.0.send(&KeepRequest::Discard(number), &[]);
     }
 }
@@ -69,7 +69,7 @@ impl Keeper for ServerKeeper {
 impl Session {
     pub fn seen_so_far(&self) -> Seen {
         Seen {
-            setbacks: self.setbacks.clone(),
+            errors: self.errors.clone(),
             started: Vec::new(),
         }
     }
@@ -79,22 +79,22 @@ impl Session {
             .into_iter()
             .filter_map(|draft| draft.denial)
         {
-            self.report(Setback::Denied(denial));
+            self.report(SupervisorError::Denied(denial));
         }
         Seen {
-            setbacks: self.setbacks,
+            errors: self.errors,
             started: self.starting.started,
         }
     }
 
     pub fn refuse(&mut self, requester: u32, denial: Denial) {
-        self.crossings.note_refusal(requester, denial.ground);
-        self.report(Setback::Denied(denial));
+        self.crossings.note_refusal(requester, denial.reason);
+        self.report(SupervisorError::Denied(denial));
     }
 
-    pub fn report(&mut self, setback: Setback) {
-        if self.setbacks.len() < MAX_SETBACKS && !self.setbacks.contains(&setback) {
-            self.setbacks.push(setback);
+    pub fn report(&mut self, error: SupervisorError) {
+        if self.errors.len() < MAX_ERRORS && !self.errors.contains(&error) {
+            self.errors.push(error);
         }
     }
 
@@ -138,7 +138,7 @@ impl Supervised<'_> {
         act: Act,
         path: &Path,
         is_folder: bool,
-    ) -> Result<Result<Leave, Crossing>, Halt> {
+    ) -> Result<Result<Permission, Crossing>, Halt> {
         let protection = &self.rules.protection;
         let verdict = protection.check(act, path, is_folder, &mut self.acting());
         let verdict = verdict.map_err(|denial| {
@@ -149,14 +149,19 @@ impl Supervised<'_> {
         });
         self.requester.confirm()?;
         match verdict {
-            Ok(leave) => Ok(Ok(leave)),
+            Ok(permission) => Ok(Ok(permission)),
             Err((_, Some(crossing))) => Ok(Err(crossing)),
             Err((denial, None)) => Err(self.deny(denial)),
         }
     }
 
     /// Also makes sure that what was read of the process was that process's.
-    pub(super) fn check(&mut self, act: Act, path: &Path, is_folder: bool) -> Result<Leave, Halt> {
+    pub(super) fn check(
+        &mut self,
+        act: Act,
+        path: &Path,
+        is_folder: bool,
+    ) -> Result<Permission, Halt> {
         let verdict = self
             .rules
             .protection
@@ -207,7 +212,8 @@ impl Supervised<'_> {
             Err(ChangeError::Failed(error)) => Err(error.into()),
             Err(ChangeError::NotRecorded(error)) => {
                 let is_full = matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT));
-                self.session.report(Setback::NotRecorded(error.into()));
+                self.session
+                    .report(SupervisorError::NotRecorded(error.into()));
                 // The store's own error, such as "no such file", would mislead the command.
                 Err(if is_full { Errno::NOSPC } else { Errno::IO }.into())
             }

@@ -12,7 +12,7 @@ use super::opens::descriptor;
 use super::paths::{Name, Naming};
 use super::{Answer, Done, Halt, Supervised};
 use crate::sys::linux::{self, StatusForm};
-use crate::workspace::protection::{Act, Leave};
+use crate::workspace::protection::{Act, Permission};
 use crate::workspace::secrets::{SecretKind, StandIn};
 
 impl Supervised<'_> {
@@ -57,7 +57,7 @@ impl Supervised<'_> {
         let object = self.requester.object(name).map_err(|_| Halt::LetThrough)?;
         if let Ok(Naming::At(path)) = self.rules.naming(&object)
             && object.metadata.is_file()
-            && let Ok(Leave::AsStandIn(stand_in)) = self.check(Act::Read, &path, false)
+            && let Ok(Permission::AsStandIn(stand_in)) = self.check(Act::Read, &path, false)
         {
             let pid = self.requester.call.pid;
             linux::write_status(self.file_of(&path, stand_in)?, form, pid, address)?;

@@ -12,11 +12,11 @@ use rustix::io::Errno;
 
 use super::paths::Name;
 use super::{Answer, Halt, Supervised};
-use crate::model::paths::is_under_any;
+use crate::model::paths::{file_name, is_under_any};
 use crate::model::script::launchers;
 use crate::model::text::{clip, list, quote};
 use crate::model::{NamesToJudge, NotStarted, StartVerdict, Starts};
-use crate::sandbox::wire::{Setback, Topic};
+use crate::sandbox::wire::{SupervisorError, Topic};
 
 const MAX_AUDITED: usize = 100;
 const MAX_AUDITED_WORDS: usize = 32;
@@ -33,13 +33,6 @@ pub struct Starting {
     /// Where `first` is `IfAllowed`, what each process that has started a program may start now.
     by_process: HashMap<u32, Starts>,
     pub started: Vec<Vec<String>>,
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into()
 }
 
 fn shortened(argv: &[String]) -> Vec<String> {
@@ -148,7 +141,8 @@ impl Supervised<'_> {
             }
             Err(NotStarted(why)) => {
                 let argv = shortened(&argv);
-                self.session.report(Setback::NotStarted { argv, why });
+                self.session
+                    .report(SupervisorError::NotStarted { argv, why });
                 Err(Errno::ACCESS.into())
             }
         }

@@ -41,7 +41,7 @@ pub fn replace(path: &Path, known: &Metadata, content: &[u8]) -> Result<(), File
     let path = fs::canonicalize(path)?;
     // A rename would not ask whether the file is read-only.
     rustix::fs::access(&path, Access::WRITE_OK).map_err(std::io::Error::from)?;
-    let temporary = path.with_file_name(format!(".shellfence-{}", uuid::Uuid::new_v4().simple()));
+    let temporary = path.with_file_name(format!(".shellfence-{}", crate::sys::random_id()));
     let mut file = File::options()
         .write(true)
         .create_new(true)
