@@ -108,8 +108,8 @@ impl<'a> Client<'a> {
         };
         let connection = match language {
             Language::Rust(wire) => Connection::Own(wire, None),
-            Language::Python => scripted("python3", "client.py"),
-            Language::Node => scripted("node", "client.ts"),
+            Language::Python => scripted("python3", "timer.py"),
+            Language::Node => scripted("node", "timer.ts"),
         };
         Self {
             server,

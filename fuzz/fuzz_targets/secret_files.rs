@@ -2,6 +2,7 @@
 
 #![no_main]
 
+use shellfence::host::registries::maven;
 use shellfence::workspace::secrets::{SecretKind, copies};
 
 const SECRET: &str = "Zq7xW2kfVb93mPd1";
@@ -34,14 +35,17 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         ("uv.toml", format!("password = '{SECRET}'\n{text}")),
         (".yarnrc.yml", format!("npmAuthToken: {SECRET}\n{text}")),
         (
-            "settings.xml",
-            format!("<settings><password>{SECRET}</password>{text}</settings>"),
-        ),
-        (
             "init.gradle",
             format!("credentials {{ password '{SECRET}' }}\n{text}"),
         ),
     ] {
         assert_clean(copies::for_commands(name.as_ref(), &content).as_bytes());
     }
+    let server = format!("<servers><server><password>{SECRET}</password></server></servers>");
+    let settings = format!("<settings>{server}{text}</settings>");
+    assert_clean(
+        maven::for_commands(&settings, "/repository".as_ref(), None, true)
+            .unwrap_or_default()
+            .as_bytes(),
+    );
 });

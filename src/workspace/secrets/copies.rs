@@ -81,7 +81,9 @@ pub fn for_commands(file: &Path, text: &str) -> String {
                 .trim_end_matches(':');
             let is_jvm_proxy =
                 key.starts_with("systemProp.") && key.to_lowercase().contains("proxy");
-            !is_jvm_proxy && !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
+            // An old secret is often kept in one.
+            let is_comment = key.starts_with(['#', ';']);
+            !is_comment && !is_jvm_proxy && !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
         };
         let text: String = text.split_inclusive('\n').filter(is_kept).collect();
         without_secrets(&text).unwrap_or(text)
@@ -154,7 +156,7 @@ mod tests {
         for (name, text, copy) in [
             (
                 "pip.conf",
-                "[global]\nproxy = me:hunter2@proxy:3128\n",
+                "[global]\n# was hunter2\nproxy = me:hunter2@proxy:3128\n",
                 "[global]\n",
             ),
             (

@@ -10,6 +10,7 @@ here=$(dirname "$(realpath "$0")")
 common=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 tools=$(realpath -m "${TOOLS:-target/outside}")
 scratch=$(mktemp -d)
+more_typescript=()
 mkdir -p "$tools"
 
 stop_jobs() {
@@ -40,6 +41,7 @@ install_packages() {
 }
 
 # Installs the script's package.json in $packages, then checks its TypeScript there, where imports resolve.
+# So it does with the files in $more_typescript.
 prepare_node() {
     has_node || PATH=$tools/node/bin:$PATH
     has_node || micromamba create --quiet --yes --prefix "$tools/node" --channel conda-forge 'nodejs>=22.19,<23'
@@ -48,9 +50,9 @@ prepare_node() {
     install_once "$here/package.json" "$packages" install_packages
     PATH=$packages/node_modules/.bin:$PATH
     rm -f "$packages"/*.ts
-    cp "$here"/*.ts "$common/tsconfig.json" "$packages"
+    cp "$here"/*.ts "${more_typescript[@]}" "$common/tsconfig.json" "$packages"
     tsc --noEmit --project "$packages"
-    (cd "$here" && oxlint --deny-warnings --deny suspicious ./*.ts && prettier --print-width 120 --check ./*.ts)
+    (cd "$here" && oxlint --deny-warnings --deny suspicious ./*.ts "${more_typescript[@]}" && prettier --print-width 120 --check ./*.ts "${more_typescript[@]}")
 }
 
 # Enters a fresh workspace that holds a copy of the script's policy, with a fresh state folder beside it.

@@ -193,9 +193,7 @@ def long_use(root: Path) -> str:
 
 def shellfence(root: Path, *words: str) -> str:
     command = [BINARY, "--policy", "../policy.toml", "--workspace", ".", *words]
-    done = subprocess.run(command, cwd=root / "work", env={"HOME": str(root / "home")}, capture_output=True, text=True)
-    assert done.returncode == 0, done
-    return done.stdout
+    return subprocess.check_output(command, cwd=root / "work", env={"HOME": str(root / "home")}, text=True)
 
 
 def plant(root: Path, policy: str) -> None:
@@ -231,7 +229,7 @@ def random_script(side: int) -> str:
 
 
 def disk_kib(folder: Path) -> int:
-    return int(subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.split()[0])
+    return int(subprocess.check_output(["du", "-sk", folder]).split()[0])
 
 
 def scripts_and_undo(root: Path) -> str:

@@ -13,11 +13,11 @@ def stop(server: subprocess.Popen[bytes] | None) -> None:
         server.communicate()
 
 
-def exchange(server: subprocess.Popen[bytes], message: dict[str, Any]) -> Any:
+def exchange(server: subprocess.Popen[bytes], message: dict[str, Any]) -> dict[str, Any]:
     assert server.stdin and server.stdout
     server.stdin.write(json.dumps(message).encode() + b"\n")
     server.stdin.flush()
-    return json.loads(server.stdout.readline()) if "id" in message else None
+    return json.loads(server.stdout.readline()) if "id" in message else {}
 
 
 server = None
