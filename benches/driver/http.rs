@@ -1,9 +1,9 @@
 //! Our server over HTTP, on one connection that is kept alive.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -14,6 +14,23 @@ pub struct HttpSession {
     stream: BufReader<TcpStream>,
     headers: String,
     stateless: bool,
+    address: SocketAddr,
+    last_used: Instant,
+}
+
+fn connect(address: SocketAddr) -> BufReader<TcpStream> {
+    let attempt = || {
+        TcpStream::connect(address)
+            .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
+            .ok()
+    };
+    let stream = std::iter::repeat_with(attempt)
+        .take(500)
+        .flatten()
+        .next()
+        .unwrap();
+    stream.set_nodelay(true).unwrap();
+    BufReader::with_capacity(256 << 10, stream)
 }
 
 impl HttpSession {
@@ -28,23 +45,14 @@ impl HttpSession {
             .stdin(Stdio::null())
             .spawn()
             .unwrap();
-        let connect = || {
-            TcpStream::connect(address)
-                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
-                .ok()
-        };
-        let stream = std::iter::repeat_with(connect)
-            .take(500)
-            .flatten()
-            .next()
-            .unwrap();
-        stream.set_nodelay(true).unwrap();
         let headers = format!(
             "Host: {address}\r\nAuthorization: Bearer a-token-for-the-benchmark\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         );
         let mut session = Self {
             process,
-            stream: BufReader::with_capacity(256 << 10, stream),
+            stream: connect(address),
+            address,
+            last_used: Instant::now(),
             headers,
             stateless,
         };
@@ -97,6 +105,14 @@ impl HttpSession {
 
     /// Returns the milliseconds and the result.
     pub fn call(&mut self, tool: &str, arguments: &Value) -> (f64, Value) {
+        // The server closes an idle connection.
+        if std::mem::replace(&mut self.last_used, Instant::now())
+            .elapsed()
+            .as_secs()
+            > 5
+        {
+            self.stream = connect(self.address);
+        }
         let params = json!({ "name": tool, "arguments": arguments });
         let params = if self.stateless {
             with_meta(params)

@@ -83,7 +83,9 @@ pub fn for_commands(file: &Path, text: &str) -> String {
                 key.starts_with("systemProp.") && key.to_lowercase().contains("proxy");
             // An old secret is often kept in one.
             let is_comment = key.starts_with(['#', ';']);
-            !is_comment && !is_jvm_proxy && !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
+            !is_comment
+                && !is_jvm_proxy
+                && !LEFT_OUT.contains(&key.rsplit(':').next().unwrap_or(key))
         };
         let text: String = text.split_inclusive('\n').filter(is_kept).collect();
         without_secrets(&text).unwrap_or(text)

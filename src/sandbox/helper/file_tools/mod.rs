@@ -15,7 +15,7 @@ use crate::model::FileTask;
 use crate::model::text::{cause, clip, visible};
 use crate::sandbox::{ExitStatus, OpenError, OpenFor, Opening};
 
-const MAX_EDITED_BYTES: u64 = 64 << 20;
+const MAX_EDITED_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, thiserror::Error)]
 enum FileError {
