@@ -207,9 +207,9 @@ fn bare_spawn(place: &Place, argv: &[&str]) -> f64 {
 
 fn latency(table: &Table, place: &Place, clients: &mut [Client], language: &str) {
     let rows = [
-        ("`true`", &["true"][..], 40, 25),
-        ("`cat` 20 kB", &["cat", "20kB"], 40, 25),
-        ("`cat` 1 MB", &["cat", "1MB"], 30, 5),
+        ("`true`", &["true"][..], 20, 20),
+        ("`cat` 20 kB", &["cat", "20kB"], 15, 15),
+        ("`cat` 1 MB", &["cat", "1MB"], 12, 4),
     ];
     for (title, argv, rounds, burst) in rows.into_iter().filter(|(title, ..)| is_wanted(title)) {
         let read = |file: &&str| std::fs::read_to_string(place.path(file)).unwrap();
@@ -374,7 +374,8 @@ fn main() {
     if is_wanted("throughput") {
         throughput(&table, &place);
     }
-    if is_wanted("memory") {
+    // A cell is closed to other processes of its user.
+    if is_wanted("memory") && rustix::process::geteuid().is_root() {
         memory(&table, &place);
     }
     if is_wanted("pipeline") {

@@ -13,7 +13,10 @@ const PEERS: [(&str, &str); 2] = [
         "bwrap",
         "--unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind $PWD $PWD",
     ),
-    ("nono", "run --silent --block-net --allow $PWD --"),
+    (
+        "nono",
+        "run --silent --block-net --read /usr --allow $PWD --",
+    ),
 ];
 
 fn serve(place: &Place, mode: &str) -> Session {
@@ -22,7 +25,6 @@ fn serve(place: &Place, mode: &str) -> Session {
 
 fn serve_by(mut command: std::process::Command, mode: &str) -> Session {
     command.args(["--set", "limits.timeout='5m'"]);
-    command.args(["--set", "env.set={NONO_NO_UPDATE_CHECK='1'}"]);
     command
         .env("MCP_SHELL_ALLOW_CODE", "sh")
         .env("MCP_SHELL_SANDBOX", mode);
@@ -48,9 +50,11 @@ fn compare(title: &str, place: &Place, prepare: &str, script: &str) {
         .map(|at| (at, script.to_owned()))
         .collect();
     contenders.extend(PEERS.iter().map_while(|(program, flags)| {
+        let variables = r#"HOME="${PWD%/*}/home" TMPDIR="$PWD" NONO_NO_UPDATE_CHECK=1"#;
+        let program = on_path(program)?;
         Some((
             0,
-            format!("{} {flags} sh -c '{script}'", on_path(program)?.display()),
+            format!("{variables} {} {flags} sh -c '{script}'", program.display()),
         ))
     }));
     let times = side_by_side(contenders.len(), 7, 1, |at| {
@@ -84,9 +88,14 @@ fn many_files() {
         "`tar x`, the same",
         &place,
         "rm -rf tree",
-        "tar xf tree.tar",
+        "tar xof tree.tar",
     );
-    compare("`rm -r`, the same", &place, "tar xf tree.tar", "rm -r tree");
+    compare(
+        "`rm -r`, the same",
+        &place,
+        "tar xof tree.tar",
+        "rm -r tree",
+    );
 }
 
 fn build() {

@@ -41,7 +41,9 @@ pub struct Place(tempfile::TempDir);
 impl Place {
     pub fn new() -> Self {
         let place = Self(tempfile::tempdir_in("/var/tmp").unwrap());
-        std::fs::create_dir(place.path("")).unwrap();
+        for folder in ["", "../home"] {
+            std::fs::create_dir(place.path(folder)).unwrap();
+        }
         place
     }
 
