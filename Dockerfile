@@ -6,6 +6,7 @@ ARG BINARY=build
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY benches benches
 COPY policies policies
 COPY src src

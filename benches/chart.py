@@ -1,4 +1,4 @@
-"""Draws the rows for pipes from the peers benchmark: chart.py < TABLE > docs/performance.svg"""
+"""Draws the Python client's rows from the peers benchmark: chart.py < TABLE > docs/performance.svg"""
 
 import sys
 from html import escape
@@ -9,10 +9,10 @@ rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in sys.stdin i
 names = rows[0][1:-2]
 shapes: list[str] = []
 top = 6
-for title, *cells in (row for row in rows[2:] if "Sockets" not in row[0]):
+for title, *cells in (row for row in rows[2:] if "Python" in row[0]):
     values = [float(cell) for cell in cells[: len(names)]]
     top += ROW + 8
-    label = title.replace("`", "").replace(", Pipes", "")
+    label = title.replace("`", "").replace(", Python", "")
     shapes.append(f'<text x="10" y="{top}" font-weight="bold">{escape(label)}</text>')
     for name, cell, value in zip(names, cells, values, strict=False):
         top += ROW
