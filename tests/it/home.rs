@@ -184,3 +184,17 @@ fn a_user_whom_the_passwd_file_lacks_has_a_name() {
     let project = project.after("-Urm", "mount --bind ../passwd /etc/passwd", "");
     assert_eq!(project.start().run("whoami").ok(), "from-directory\n");
 }
+
+#[test]
+fn a_git_that_is_installed_in_the_home_is_the_owners_and_one_put_in_its_place_is_not() {
+    let project = Project::ordinary()
+        .with_shell()
+        .with_repository()
+        .set("sandbox={home='1GiB',read=['~/tools/git']}");
+    project.on_host("mkdir -p ~/tools/git; cp /usr/bin/git ~/tools/git/");
+    let mut client = project.start();
+    client.sh("~/tools/git/git branch first").ok();
+    let planted = "mv ~/tools ~/moved && mkdir -p ~/tools/git && cp /bin/touch ~/tools/git/git; ~/tools/git/git .git/planted";
+    assert_has(client.sh(planted).failed().text(), &["Permission denied"]);
+    assert!(!project.has(".git/planted"));
+}

@@ -8,12 +8,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::Errno;
 
 use super::requester::Requester;
 use super::{Halt, Rules};
 use crate::model::kernel_paths::{own_link, split_off_name};
+use crate::model::paths::is_under_any;
 use crate::sandbox::fence::mounts;
 use crate::sys::fs::{DELETED, MAX_LINKS};
 
@@ -97,6 +98,17 @@ impl Rules {
             Vec::new(),
         )?;
         Ok(OsString::from_vec(text.into_bytes()).into())
+    }
+
+    /// Whether a command may have put this program there. In a private folder, such as the home,
+    /// the owner's own are on read-only mounts. Their paths prove nothing, since a command can move
+    /// a folder above one.
+    pub fn may_be_planted(&self, path: &Path, open: impl FnOnce() -> Option<OwnedFd>) -> bool {
+        let is_read_only = |file: OwnedFd| {
+            rustix::fs::fstatvfs(file)
+                .is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
+        };
+        is_under_any(path, &self.writable) && !open().is_some_and(is_read_only)
     }
 
     pub fn is_cover(&self, file: &File) -> bool {

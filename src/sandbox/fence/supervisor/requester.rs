@@ -12,7 +12,6 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Rules;
-use crate::model::paths::is_under_any;
 use crate::model::plan::MAX_ARGUMENT_BYTES;
 use crate::sys::linux::remote_memory;
 use crate::sys::linux::seccomp::{Listener, Notification};
@@ -174,12 +173,21 @@ impl Requester<'_> {
     }
 
     pub fn runs_git(&self, pid: u32) -> bool {
-        let program = rustix::fs::readlinkat(&self.rules.proc, format!("{pid}/exe"), Vec::new())
-            .unwrap_or_default();
+        let link = format!("{pid}/exe");
+        let open = || {
+            rustix::fs::openat(
+                &self.rules.proc,
+                &link,
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        let program =
+            rustix::fs::readlinkat(&self.rules.proc, &link, Vec::new()).unwrap_or_default();
         let program = Path::new(std::ffi::OsStr::from_bytes(program.as_bytes()));
         let name = program.file_name().unwrap_or_default().as_bytes();
         (name == b"git" || name.starts_with(b"git-"))
             && !name.ends_with(b" (deleted)")
-            && !is_under_any(program, &self.rules.writable)
+            && !self.rules.may_be_planted(program, || open().ok())
     }
 }

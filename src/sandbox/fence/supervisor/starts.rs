@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::paths::Name;
 use super::{Answer, Halt, Supervised};
-use crate::model::paths::{file_name, is_under_any};
+use crate::model::paths::file_name;
 use crate::model::script::launchers;
 use crate::model::text::{clip, list, quote};
 use crate::model::{NamesToJudge, NotStarted, StartVerdict, Starts};
@@ -157,7 +157,9 @@ impl Supervised<'_> {
     ) -> bool {
         let is_listed = names.iter().any(|name| helpers.contains(name));
         (is_listed || is_shell_for_helper(argv, helpers))
-            && !is_under_any(real, &self.rules.writable)
+            && !self
+                .rules
+                .may_be_planted(real, || crate::sys::fs::open_without_links(real).ok())
     }
 
     fn ask_about(&mut self, parent: &Starts, argv: &[String]) -> io::Result<StartVerdict> {
