@@ -46,7 +46,7 @@ class Project:
         self.home.mkdir()
         self.binary = tools / "shellfence"
         self.user = 0
-        self.settings = ['limits.timeout="2m"']
+        self.settings = ['limits.timeout="5m"', 'limits.hand_off="5m"']
         self.env = {
             "HOME": str(self.home),
             "PATH": f"{tools}/go/bin:{os.environ['PATH']}",
