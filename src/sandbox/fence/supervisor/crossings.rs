@@ -9,8 +9,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
@@ -27,8 +27,13 @@ use crate::workspace::protection::{Actor, Crossing, Denial, DenialReason, undoes
 use crate::workspace::secrets::MAX_SECRET_BYTES;
 
 const MAX_PENDING: usize = 64;
-/// Git notes a new file's times by the second, and giving it its name sets one of them again.
-const TIME_TO_WRITE: Duration = Duration::from_millis(50);
+/// Git notes a new file's times by the second, and giving it its name sets one of them again. So
+/// both must fall in one second. This is the room for that, in milliseconds, and it grows on a slow
+/// machine.
+static TIME_TO_WRITE: AtomicU64 = AtomicU64::new(50);
+const MAX_TIME_TO_WRITE: u64 = 700;
+/// Files get their times from a clock that runs a tick behind.
+const TICK: Duration = Duration::from_millis(12);
 
 #[derive(Default)]
 pub struct Crossings {
@@ -68,13 +73,19 @@ fn wait_for_a_second_with_room() {
         .elapsed()
         .unwrap_or_default()
         .subsec_nanos();
-    // Files get their times from a clock that runs a tick behind.
-    let ahead = Duration::from_secs(1) - Duration::from_nanos(into_second.into());
-    match Duration::from_nanos(into_second.into()) {
-        since if since < TIME_TO_WRITE / 4 => std::thread::sleep(TIME_TO_WRITE / 4 - since),
-        _ if ahead < TIME_TO_WRITE => std::thread::sleep(ahead + TIME_TO_WRITE / 4),
-        _ => {}
+    let since = Duration::from_nanos(into_second.into());
+    let ahead = Duration::from_secs(1) - since;
+    if since < TICK {
+        std::thread::sleep(TICK - since);
+    } else if ahead < Duration::from_millis(TIME_TO_WRITE.load(Ordering::Relaxed)) {
+        std::thread::sleep(ahead + TICK);
     }
+}
+
+/// Writing a file takes a few steps as long as this one.
+fn learn_pace(step_began: Instant) {
+    let needed = 5 * step_began.elapsed().as_millis() as u64;
+    TIME_TO_WRITE.fetch_max(needed.min(MAX_TIME_TO_WRITE), Ordering::Relaxed);
 }
 
 impl Supervised<'_> {
@@ -84,10 +95,12 @@ impl Supervised<'_> {
         } else {
             DenialReason::NotOwners
         };
-        match self
+        let began = Instant::now();
+        let answer = self
             .session
-            .inquire(self.rules, path, Topic::Crossing(version))
-        {
+            .inquire(self.rules, path, Topic::Crossing(version));
+        learn_pace(began);
+        match answer {
             Ok(true) => Ok(()),
             _ => Err(Denial {
                 path: path.into(),
