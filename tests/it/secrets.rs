@@ -164,6 +164,10 @@ fn a_jobs_own_file_is_hidden_from_it_once_the_owner_adds_to_it() {
         let script = "echo A=1 > .env; echo up; until [ -e end ]; do sleep 0.01; done; cat .env";
         let job = client.background(&format!("sh -c '{script}'"));
         client.await_output(&job, "up");
+        let records = project.state().join("own-files/1");
+        eventually("the server has seen the file closed", || {
+            records.read_dir().is_ok_and(|mut all| all.next().is_some())
+        });
         project.on_host("echo B=hunter2 >> .env; touch end");
         assert_has(client.job("wait", &job).ok(), &["stand-in", "# B\n"]);
     }
