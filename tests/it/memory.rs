@@ -94,7 +94,11 @@ fn assert_given_back(pid: u32) {
 /// the test's time.
 fn count_large_lines(answer: impl Read, most: usize, pid: u32) -> usize {
     let lines = BufReader::new(answer).split(b'\n').map_while(Result::ok);
-    let large = lines.filter(|line| line.len() > PAGE_BYTES);
+    let large = lines.filter(|line| {
+        let short = String::from_utf8_lossy(if line.len() > PAGE_BYTES { &[] } else { line });
+        assert!(!short.contains(r#""isError":true"#), "{short:.600}");
+        line.len() > PAGE_BYTES
+    });
     large.take(most).inspect(|_| assert_bounded(pid)).count()
 }
 
